@@ -1,0 +1,37 @@
+# Builds the extension into torch_indexops/, for the PyTorch of the active Python:
+#   cmake -S . -B build -G Ninja && cmake --build build
+cmake_minimum_required(VERSION 3.25)
+project(torch_indexops LANGUAGES CXX)
+
+set(Python_FIND_STRATEGY LOCATION)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+
+# The binary's name is a hash of the sources, so any edit has to configure again.
+file(GLOB_RECURSE inputs CONFIGURE_DEPENDS csrc/* torch_indexops/_recipe.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${inputs})
+execute_process(
+  COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/torch_indexops/_recipe.py ${PROJECT_BINARY_DIR}
+  OUTPUT_FILE ${PROJECT_BINARY_DIR}/recipe.cmake COMMAND_ERROR_IS_FATAL ANY)
+include(${PROJECT_BINARY_DIR}/recipe.cmake)
+
+set(CMAKE_CXX_STANDARD 20)
+set(libraries c10 torch torch_cpu torch_python)
+if(INDEXOPS_ARCHITECTURES)
+  set(CMAKE_CUDA_COMPILER ${INDEXOPS_TOOLKIT}/bin/nvcc)
+  set(CMAKE_CUDA_ARCHITECTURES ${INDEXOPS_ARCHITECTURES})
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+  set(CMAKE_CUDA_STANDARD 17)
+  enable_language(CUDA)
+  list(APPEND libraries c10_cuda torch_cuda)
+endif()
+
+Python_add_library(extension MODULE ${INDEXOPS_SOURCES})
+target_include_directories(extension PRIVATE csrc)
+target_include_directories(extension SYSTEM PRIVATE ${INDEXOPS_INCLUDES})
+target_compile_options(extension PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${INDEXOPS_CXX_FLAGS}>"
+                                         "$<$<COMPILE_LANGUAGE:CUDA>:${INDEXOPS_NVCC_FLAGS}>")
+target_link_directories(extension PRIVATE ${INDEXOPS_LIBRARY_PATHS})
+target_link_options(extension PRIVATE ${INDEXOPS_LINK_FLAGS})
+target_link_libraries(extension PRIVATE ${libraries})
+set_target_properties(extension PROPERTIES OUTPUT_NAME _C_${INDEXOPS_KEY}
+                                           LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/torch_indexops)

@@ -1,0 +1,52 @@
+// Reverse-mode autograd for every op, through one node type. See docs/architecture.md for why it is not an
+// autograd::Function. This header stays clear of PyTorch's autograd headers, which are slow to compile.
+#pragma once
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <functional>
+#include <vector>
+
+namespace indexops::autograd {
+
+// The gradient of `input` is op(grad_output, *tensors, sizes, *constants). The engine sums it over broadcast
+// axes and casts it to the input's dtype.
+struct Adjoint {
+  const at::Tensor& input;
+  c10::OperatorHandle op;
+  std::vector<c10::IValue> constants;
+};
+
+// To be called with the output once the op has run.
+using AttachHistory = std::function<void(const at::Tensor&)>;
+
+enum class Writes { kNewTensor, kFirstInput };
+
+// `sizes` is one list or one scalar in the adjoint's schema. Under compiled autograd, tensors and sizes become
+// inputs of the graph and constants are part of its cache key. An undefined tensor is passed as None.
+AttachHistory prepare_history(const char* node_name, std::initializer_list<Adjoint> adjoints,
+                              at::ArrayRef<at::Tensor> tensors = {}, c10::SymIntArrayRef sizes = {},
+                              Writes writes = Writes::kNewTensor);
+
+inline bool needs_grad(const at::Tensor& input) { return input.requires_grad() && c10::GradMode::is_enabled(); }
+
+// The forward-mode tangent, or an undefined tensor.
+inline const at::Tensor& tangent_of(const at::Tensor& input) { return input._fw_grad(/*level=*/0); }
+
+template <class Op, class... Arguments>
+decltype(auto) below_autograd(const Op& op, c10::DispatchKeySet keys, Arguments&&... arguments) {
+  const at::AutoDispatchBelowAutograd guard;
+  return op.redispatch(keys & c10::after_autograd_keyset, std::forward<Arguments>(arguments)...);
+}
+
+// The registered op that Kernel implements, for typed calls through the dispatcher.
+template <auto Kernel>
+const auto& handle(const char* name, const char* overload = "") {
+  static const auto op =
+      c10::Dispatcher::singleton().findSchemaOrThrow(name, overload).typed<std::remove_pointer_t<decltype(Kernel)>>();
+  return op;
+}
+
+}  // namespace indexops::autograd

@@ -1,0 +1,150 @@
+// Error checks, wide accesses and conversions for the CUDA kernels.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <cstring>
+#include <stdexcept>
+#include <string>
+
+#include "kernels/common/cuda_context.h"
+#include "kernels/common/element_type.h"
+#include "kernels/common/words.h"
+
+namespace indexops::cuda {
+
+constexpr int kWarpSize = 32;
+constexpr unsigned kWholeWarp = 0xffffffff;
+constexpr int kMaxSharedBytes = 48 * 1024;  // what every card grants without an opt-in
+
+inline void check(cudaError_t status) {
+  if (status != cudaSuccess) {
+    throw std::runtime_error(std::string("torch_indexops: CUDA error: ") + cudaGetErrorString(status));
+  }
+}
+
+template <class Params>
+void launch(void (*kernel)(Params), int64_t blocks, int threads, int shared_bytes, cudaStream_t stream,
+            const Params& params) {
+  if (blocks > INT32_MAX) check(cudaErrorInvalidConfiguration);
+  kernel<<<static_cast<unsigned>(blocks), threads, shared_bytes, stream>>>(params);
+  check(cudaGetLastError());
+}
+
+template <int Bytes>
+using Bits = std::conditional_t<
+    Bytes == 1, unsigned char,
+    std::conditional_t<Bytes == 2, unsigned short,
+                       std::conditional_t<Bytes == 4, unsigned, std::conditional_t<Bytes == 8, uint2, uint4>>>>;
+
+template <class To, class From>
+__device__ __forceinline__ To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+// One access of sizeof(T) bytes through the read-only cache.
+template <class T>
+__device__ __forceinline__ T load_readonly(const void* address) {
+  return bit_cast<T>(__ldg(static_cast<const Bits<sizeof(T)>*>(address)));
+}
+
+// One access of sizeof(T) bytes; assigning a struct may be split into its members.
+template <class T>
+__device__ __forceinline__ void store(void* address, T value) {
+  *static_cast<Bits<sizeof(T)>*>(address) = bit_cast<Bits<sizeof(T)>>(value);
+}
+
+// pointer + offset, hidden from the optimiser, which would otherwise keep a pointer per access alive across loops.
+template <class T>
+__device__ __forceinline__ T* advance(T* pointer, int offset) {
+  T* result;
+  asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(result) : "r"(offset), "n"(sizeof(T)), "l"(pointer));
+  return result;
+}
+
+// Division by a value known only inside the block. Exact while both numbers are below 2^15.
+class SmallDivisor {
+ public:
+  __device__ explicit SmallDivisor(int value) : value_(value) {
+    float reciprocal;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(static_cast<float>(value)));
+    magic_ = __float2uint_rz(0x1p31f * reciprocal);
+  }
+  __device__ int divide(int n) const { return __umulhi(2 * n + 1, magic_); }
+  // Returns n % value and leaves n / value in n.
+  __device__ int peel(int& n) const {
+    const int quotient = divide(n), remainder = n - quotient * value_;
+    n = quotient;
+    return remainder;
+  }
+
+ private:
+  int value_;
+  unsigned magic_;
+};
+
+// Calls visit(T{}) with the storage type of `type`, among those that are summed in Real.
+template <class Real, class Visitor>
+__device__ __forceinline__ void with_storage(ElementType type, Visitor&& visit) {
+  if constexpr (std::is_same_v<Real, double>) {
+    visit(double{});
+  } else if (type == ElementType::kFloat) {
+    visit(float{});
+  } else if (type == ElementType::kBFloat16) {
+    visit(__nv_bfloat16{});
+  } else if (type == ElementType::kHalf) {
+    visit(__half{});
+  } else {
+    visit(uint8_t{});
+  }
+}
+
+// Adding 2^23 to a float moves its integer part into the low bits, which spares the slow conversion unit.
+constexpr float kIntegerShift = 0x1p23f;
+
+// Element `index` of a pack, as Real.
+template <class Real, class T, int N>
+__device__ __forceinline__ Real widen(const Pack<T, N>& pack, int index) {
+  if constexpr (std::is_same_v<T, uint8_t> && N >= 4) {
+    const unsigned word = bit_cast<Pack<unsigned, N / 4>>(pack).values[index / 4];
+    return __uint_as_float(__byte_perm(word, __float_as_uint(kIntegerShift), 0x7440 + index % 4)) - kIntegerShift;
+  } else if constexpr (std::is_same_v<T, __nv_bfloat16> && N >= 2) {
+    const unsigned word = bit_cast<Pack<unsigned, N / 2>>(pack).values[index / 2];
+    return __uint_as_float(index % 2 ? word & 0xffff0000 : word << 16);
+  } else {
+    return static_cast<Real>(pack.values[index]);
+  }
+}
+
+// N sums rounded to nearest, ties to even; uint8 saturates.
+template <class T, int N, class Real>
+__device__ __forceinline__ Pack<T, N> narrow(const Real* sums) {
+  if constexpr (sizeof(T) == 2 && N >= 2) {
+    Pack<unsigned, N / 2> pairs;
+#pragma unroll
+    for (int i = 0; i < N; i += 2) {
+      pairs.values[i / 2] = std::is_same_v<T, __half>
+                                ? bit_cast<unsigned>(__floats2half2_rn(sums[i], sums[i + 1]))
+                                : bit_cast<unsigned>(__floats2bfloat162_rn(sums[i], sums[i + 1]));
+    }
+    return bit_cast<Pack<T, N>>(pairs);
+  } else {
+    Pack<T, N> pack;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if constexpr (std::is_same_v<T, uint8_t>) {
+        pack.values[i] = __float_as_uint(fminf(fmaxf(sums[i], 0), 255) + kIntegerShift);
+      } else {
+        pack.values[i] = static_cast<T>(sums[i]);
+      }
+    }
+    return pack;
+  }
+}
+
+}  // namespace indexops::cuda

@@ -1,0 +1,196 @@
+// The blending modes on the CPU, in the steps of the CUDA tile kernel: load lines, resample their width, and, if
+// rows grow, blend rows. Pixels too narrow to fill a vector cross the width taps eight lines at a time, transposed.
+#include <vector>
+
+#include "kernels/resize/host_rows.h"
+#include "kernels/resize/resize.h"
+
+namespace indexops::resize {
+namespace {
+
+constexpr int kRowSums = 2048;          // per line of a tile
+constexpr int kTileSums = 48 * 1024;    // so that a tile stays in the L2 cache
+constexpr int kMaxFloatSumTaps = 1024;  // longer float sums drift
+
+template <class Real, class Sum>
+class TileBlender {
+ public:
+  explicit TileBlender(const Problem& problem)
+      : problem_(problem),
+        depth_(HostTable<Real>::of(problem.axes[kDepth])),
+        height_(HostTable<Real>::of(problem.axes[kHeight])),
+        width_(HostTable<Real>::of(problem.axes[kWidth])) {
+    const AxisMap &height = problem.axes[kHeight], &width = problem.axes[kWidth];
+    const bool channels_inside = problem.has_channels_inside(problem.shrinks() ? problem.source : problem.target);
+    channels_ = channels_inside ? problem.channels : 1;
+    planes_ = problem.channels / channels_;
+    slabs_ = problem.batch * planes_ * problem.axes[kDepth].target_size();
+    rows_grow_ = height.sources_per_target() < 1;
+
+    const double widest = channels_ * std::max(width.sources_per_target(), 1.0);
+    tile_columns_ = even_part(width.target_size(), std::max<int64_t>(8, kRowSums / widest));
+    loaded_pitch_ = round_up(width.span(tile_columns_) * channels_, kVectorLanes) + kVectorLanes;
+    resampled_pitch_ = round_up(tile_columns_ * channels_, kVectorLanes) + kVectorLanes;
+    const int64_t lines = std::clamp<int64_t>(kTileSums / resampled_pitch_, kVectorLanes, 64) / kVectorLanes * kVectorLanes;
+    // When rows grow, neighbouring tiles both load the rows that their windows share.
+    const int64_t loaded = rows_grow_ ? std::max<int64_t>(lines, 4 * height.usual_taps()) : lines;
+    const double rows = rows_grow_ ? (loaded - height.max_taps()) / height.sources_per_target() + 1 : loaded;
+    tile_rows_ = std::clamp<double>(rows, 1, std::min(height.target_size(), 256));
+    slab_lines_ = rows_grow_ ? height.span(tile_rows_) : tile_rows_;
+    tile_slabs_ = std::clamp<int64_t>(lines / slab_lines_, 1, slabs_);
+    column_tiles_ = ceil_div(width.target_size(), tile_columns_);
+    row_tiles_ = ceil_div(height.target_size(), tile_rows_);
+  }
+
+  void run() const {
+    const int64_t tiles = ceil_div(slabs_, tile_slabs_) * row_tiles_ * column_tiles_;
+    const int64_t taps = rows_grow_ ? 1 : problem_.axes[kHeight].usual_taps();
+    const int64_t work = tile_slabs_ * tile_rows_ * std::max(loaded_pitch_ * taps, resampled_pitch_);
+    cpu::parallel_for(tiles, cpu::grain_for(work), [&](int64_t begin, int64_t end) {
+      Buffers buffers(*this);
+      for (int64_t tile = begin; tile < end; ++tile) make_tile(tile, buffers);
+    });
+  }
+
+ private:
+  struct Buffers {
+    std::vector<Sum> memory;
+    Sum *loaded, *loaded_transposed, *resampled_transposed, *blended, *resampled;
+
+    explicit Buffers(const TileBlender& blender) {
+      const int64_t lines = blender.rows_grow_ ? blender.tile_slabs_ * blender.slab_lines_ : 1;
+      const int64_t group = blender.transposes() ? kVectorLanes : 1;
+      const int64_t loaded_sums = group * blender.loaded_pitch_, pitch = blender.resampled_pitch_;
+      memory.resize(2 * loaded_sums + (group + 1 + round_up(lines, group)) * pitch);
+      loaded = memory.data();
+      loaded_transposed = loaded + loaded_sums;
+      resampled_transposed = loaded_transposed + loaded_sums;
+      blended = resampled_transposed + group * pitch;
+      resampled = blended + pitch;
+    }
+  };
+
+  bool transposes() const { return channels_ < kVectorLanes && tile_slabs_ * slab_lines_ * channels_ > 3; }
+
+  int64_t offset_of(const Operand& operand, int64_t slab, int z, int y, int x) const {
+    const int64_t plane = slab / problem_.axes[kDepth].target_size();
+    return plane / planes_ * operand.batch_stride + plane % planes_ * operand.channel_stride +
+           z * operand.strides[kDepth] + y * operand.strides[kHeight] + x * operand.strides[kWidth];
+  }
+
+  void make_tile(int64_t index, const Buffers& buffers) const {
+    const auto cut = [](int64_t tile, int size, int total) {
+      const int first = tile * size;
+      return Window{first, std::min(size, total - first)};
+    };
+    const Window columns = cut(index % column_tiles_, tile_columns_, problem_.axes[kWidth].target_size());
+    const Window rows = cut(index / column_tiles_ % row_tiles_, tile_rows_, problem_.axes[kHeight].target_size());
+    const int64_t first_slab = index / column_tiles_ / row_tiles_ * tile_slabs_;
+    const int slabs = std::min(tile_slabs_, slabs_ - first_slab);
+    const Window source_columns = width_->covered_by(columns.first, columns.count);
+    const Window loaded_rows = rows_grow_ ? height_->covered_by(rows.first, rows.count) : rows;
+
+    const int lines = slabs * loaded_rows.count, group = transposes() ? kVectorLanes : 1;
+    for (int first = 0; first < lines; first += group) {
+      const auto for_each_line = [&](auto visit) {
+        for (int line = first; line < std::min(first + group, lines); ++line) {
+          visit(line - first, first_slab + line / loaded_rows.count, loaded_rows.first + line % loaded_rows.count);
+        }
+      };
+      for_each_line([&](int i, int64_t slab, int row) { load(buffers.loaded + i * loaded_pitch_, slab, row, source_columns); });
+      Sum* resampled = buffers.resampled + (rows_grow_ ? first * resampled_pitch_ : 0);
+      resample(buffers, resampled, source_columns.count, columns);
+      if (rows_grow_) continue;
+      for_each_line([&](int i, int64_t slab, int row) { store(resampled + i * resampled_pitch_, slab, row, columns); });
+    }
+    for (int slab = 0; rows_grow_ && slab < slabs; ++slab) {
+      for (int row = rows.first; row < rows.end(); ++row) {
+        const Window taps = height_->window(row);
+        const int line = slab * loaded_rows.count + taps.first - loaded_rows.first;
+        const RowShape shape(1, round_up(columns.count * channels_, kVectorLanes), 0, 1);
+        if (taps.count == 0) std::fill_n(buffers.blended, shape.channels, Sum(0));
+        cpu::vectorized([&] {
+          add_rows(buffers.blended, true, buffers.resampled + line * resampled_pitch_, resampled_pitch_, shape,
+                   height_->weights(row), taps.count, Sum(1));
+        });
+        store(buffers.blended, first_slab + slab, row, columns);
+      }
+    }
+  }
+
+  // Sums the depth taps of one line, and its height taps unless rows grow.
+  void load(Sum* sums, int64_t slab, int row, Window columns) const {
+    static constexpr Real kWholeRow[] = {1, 0};
+    const Operand& source = problem_.source;
+    const int slice = slab % problem_.axes[kDepth].target_size();
+    const Window slices = depth_->window(slice), rows = rows_grow_ ? Window{row, 1} : height_->window(row);
+    if (slices.count == 0 || rows.count == 0) return void(std::fill_n(sums, columns.count * channels_, Sum(0)));
+    const RowShape shape(columns.count, channels_, source.strides[kWidth], source.channel_stride);
+    const int64_t offset = offset_of(source, slab, slices.first, rows.first, columns.first);
+    const Real* weights = rows_grow_ ? kWholeRow : height_->weights(row);
+    with_type(source, [&](const auto* data) {
+      for (int tap = 0; tap < slices.count; ++tap) {
+        add_rows(sums, tap == 0, data + offset + tap * source.strides[kDepth], source.strides[kHeight], shape, weights,
+                 rows.count, Sum(depth_->weights(slice)[tap]));
+      }
+    });
+  }
+
+  void resample(const Buffers& buffers, Sum* resampled, int source_columns, Window columns) const {
+    cpu::vectorized([&] {
+      if (!transposes()) return resample_pixels(buffers.loaded, resampled, channels_, *width_, columns);
+      for (int64_t i = 0; i < source_columns * channels_; i += kVectorLanes) {
+        transpose_block(buffers.loaded + i, loaded_pitch_, buffers.loaded_transposed + i * kVectorLanes, kVectorLanes);
+      }
+      if (channels_ == 1) {  // a constant pixel size removes the innermost loop
+        resample_pixels(buffers.loaded_transposed, buffers.resampled_transposed, kVectorLanes, *width_, columns);
+      } else {
+        resample_pixels(buffers.loaded_transposed, buffers.resampled_transposed, channels_ * kVectorLanes, *width_, columns);
+      }
+      for (int64_t i = 0; i < columns.count * channels_; i += kVectorLanes) {
+        transpose_block(buffers.resampled_transposed + i * kVectorLanes, kVectorLanes, resampled + i, resampled_pitch_);
+      }
+    });
+  }
+
+  void store(const Sum* sums, int64_t slab, int row, Window columns) const {
+    const Operand& target = problem_.target;
+    const RowShape shape(columns.count, channels_, target.strides[kWidth], target.channel_stride);
+    const int64_t offset = offset_of(target, slab, slab % problem_.axes[kDepth].target_size(), row, columns.first);
+    with_type(target, [&](auto* data) {
+      using T = std::remove_pointer_t<decltype(data)>;
+      shape.for_each([sums, start = data + offset](int64_t i, int64_t at) { start[at] = cpu::narrow<T>(sums[i]); });
+    });
+  }
+
+  template <class Visitor>
+  static void with_type(const Operand& operand, Visitor visit) {
+    cpu::with_storage(operand.type, [&](auto sample) {
+      using T = decltype(sample);
+      if constexpr (std::is_same_v<T, double> == std::is_same_v<Real, double>) {
+        cpu::vectorized([&] { visit(static_cast<T*>(operand.data)); });
+      }
+    });
+  }
+
+  const Problem& problem_;
+  std::shared_ptr<const HostTable<Real>> depth_, height_, width_;
+  bool rows_grow_;
+  int64_t channels_, planes_, slabs_, tile_slabs_, loaded_pitch_, resampled_pitch_;
+  int tile_rows_, tile_columns_, slab_lines_, row_tiles_, column_tiles_;
+};
+
+}  // namespace
+
+void blend_cpu(const Problem& problem) {
+  const int64_t line_taps = int64_t{problem.axes[kDepth].max_taps()} * problem.axes[kHeight].max_taps();
+  if (problem.is_double()) {
+    TileBlender<double, double>(problem).run();
+  } else if (std::max<int64_t>(line_taps, problem.axes[kWidth].max_taps()) > kMaxFloatSumTaps) {
+    TileBlender<float, double>(problem).run();
+  } else {
+    TileBlender<float, float>(problem).run();
+  }
+}
+
+}  // namespace indexops::resize

@@ -1,0 +1,103 @@
+// The nearest modes, forward. A thread gathers up to 16 bytes of a target row and walks down a few rows, storing
+// the same registers again for as long as the source row stays the same. It needs no table.
+#include "kernels/common/device.cuh"
+#include "kernels/resize/pick_layout.h"
+
+namespace indexops::resize {
+namespace {
+
+using namespace cuda;
+
+constexpr int kThreads = 128;
+constexpr int kMinThreads = 1 << 17;  // shorter walks until the card is full
+constexpr int kMinWalkRowBytes = 128;  // a warp on shorter rows would scatter its stores
+
+struct PickParams {
+  const char* source;
+  char* target;
+  PickLayout layout;
+  AxisRule depth, height, width;
+  int64_t lines, row_words;
+  int run_lines;
+  Divisor<int64_t> lanes, pixel_words, rows, slices, planes;
+};
+
+template <class Word>
+constexpr int kThreadWords = sizeof(Word) == 1 ? 8 : kPackBytes / sizeof(Word);
+
+// Width words are stored at once; a thread's stores are a whole number of lanes apart.
+template <class Word, int Width>
+__global__ void resize_pick_kernel(const __grid_constant__ PickParams p) {
+  constexpr int kWords = kThreadWords<Word>, kPacks = kWords / Width;
+  int64_t run = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  const int64_t first_word = p.lanes.peel(run) * Width, pack_step = p.lanes.value() * Width;
+  const int64_t first_line = run * p.run_lines;
+  if (first_line >= p.lines) return;
+
+  int64_t offsets[kWords];
+#pragma unroll
+  for (int i = 0; i < kWords; ++i) {
+    int64_t column = min(first_word + i / Width * pack_step + i % Width, p.row_words - 1);
+    offsets[i] = p.pixel_words.value() > 1 ? p.pixel_words.peel(column) * p.layout.pixel_word_bytes : 0;
+    offsets[i] += p.width.nearest(column) * p.layout.axis_bytes[kWidth];
+  }
+
+  int64_t slab = first_line;
+  int row = p.rows.peel(slab), remaining = min(int64_t{p.run_lines}, p.lines - first_line);
+  Word* target = reinterpret_cast<Word*>(p.target) + first_line * p.row_words + first_word;
+  for (; remaining > 0; ++slab, row = 0) {
+    int64_t image = slab;
+    const int slice = p.slices.value() > 1 ? p.depth.nearest(p.slices.peel(image)) : p.depth.nearest(0);
+    const int64_t plane = p.planes.peel(image);
+    const char* start =
+        p.source + image * p.layout.batch_bytes + plane * p.layout.plane_bytes + slice * p.layout.axis_bytes[kDepth];
+    Pack<Word, Width> packs[kPacks];
+#pragma unroll 1
+    for (int held_row = -1; remaining > 0 && row < p.height.output_size; --remaining, ++row, target += p.row_words) {
+      if (const int source_row = p.height.nearest(row); source_row != held_row) {
+        held_row = source_row;
+        const char* line = start + source_row * p.layout.axis_bytes[kHeight];
+#pragma unroll
+        for (int i = 0; i < kWords; ++i) packs[i / Width].values[i % Width] = load_readonly<Word>(line + offsets[i]);
+      }
+#pragma unroll
+      for (int i = 0; i < kPacks; ++i) {
+        if (i == 0 || first_word + i * pack_step < p.row_words) store(target + i * pack_step, packs[i]);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void pick_cuda(const Problem& problem, Context& context) {
+  const PickLayout layout(problem);
+  PickParams p{static_cast<const char*>(problem.source.data),
+               static_cast<char*>(problem.target.data),
+               layout,
+               problem.axes[kDepth].rule,
+               problem.axes[kHeight].rule,
+               problem.axes[kWidth].rule};
+  p.row_words = p.width.output_size * layout.pixel_words;
+  p.lines = problem.batch * layout.planes * p.depth.output_size * p.height.output_size;
+  p.pixel_words = Divisor<int64_t>(layout.pixel_words);
+  p.rows = Divisor<int64_t>(p.height.output_size);
+  p.slices = Divisor<int64_t>(p.depth.output_size);
+  p.planes = Divisor<int64_t>(layout.planes);
+  with_word(layout.word_bytes, [&](auto word) {
+    using Word = decltype(word);
+    constexpr int kWords = kThreadWords<Word>;
+    const int64_t lanes = ceil_div(p.row_words, kWords);
+    p.lanes = Divisor<int64_t>(lanes);
+    const int width = common_alignment(kWords, p.row_words, address_of(p.target) / sizeof(Word));
+    // The narrower the accesses, the more rows it takes to pay for working out a thread's offsets.
+    const int walk = p.row_words * sizeof(Word) < kMinWalkRowBytes ? 1 : std::max(2, width == kWords ? kWords / 2 : kWords);
+    p.run_lines = std::clamp<int64_t>(lanes * p.lines / kMinThreads, 1, walk);
+    const auto kernel = width == kWords ? resize_pick_kernel<Word, kWords>
+                        : width >= 2    ? resize_pick_kernel<Word, std::min(2, kWords)>
+                                        : resize_pick_kernel<Word, 1>;
+    launch(kernel, ceil_div(lanes * ceil_div(p.lines, p.run_lines), kThreads), kThreads, 0, context.stream, p);
+  });
+}
+
+}  // namespace indexops::resize

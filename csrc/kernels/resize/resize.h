@@ -1,0 +1,42 @@
+// Resizing as the kernels see it: a [batch, channels, depth, height, width] array and one map per spatial axis.
+#pragma once
+
+#include "kernels/common/cuda_context.h"
+#include "kernels/common/element_type.h"
+#include "kernels/resize/tap_table.h"
+
+namespace indexops::resize {
+
+enum Axis { kDepth, kHeight, kWidth, kAxes };
+
+struct Operand {
+  void* data;
+  ElementType type;  // unused when samples are only copied
+  int element_bytes;
+  int64_t batch_stride, channel_stride, strides[kAxes];  // in elements
+};
+
+// The source may have any strides. The target is dense, with its channels either outside or inside the pixels.
+struct Problem {
+  Operand source, target;
+  int64_t batch, channels;
+  AxisMap axes[kAxes];
+
+  bool is_double() const { return target.type == ElementType::kDouble; }
+
+  bool shrinks() const {
+    return axes[kDepth].sources_per_target() * axes[kHeight].sources_per_target() * axes[kWidth].sources_per_target() >= 1;
+  }
+
+  bool has_channels_inside(const Operand& operand) const {
+    return channels > 1 && operand.channel_stride == 1 && operand.strides[kWidth] >= channels;
+  }
+};
+
+// `blend` sums weighted samples; `pick` copies the bits of one sample per target, for the nearest modes.
+void blend_cpu(const Problem& problem);
+void pick_cpu(const Problem& problem);
+void blend_cuda(const Problem& problem, cuda::Context& context);
+void pick_cuda(const Problem& problem, cuda::Context& context);
+
+}  // namespace indexops::resize

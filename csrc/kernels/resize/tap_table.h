@@ -1,0 +1,149 @@
+// An axis rule, or its transpose, written out as a table. The summing kernels read nothing else, so they know
+// neither the mode nor whether they compute a result or a gradient.
+//
+// "Input" and "output" name the sides of the forward map; "source" and "target" those of the map being applied.
+#pragma once
+
+#include <cstddef>
+#include <tuple>
+
+#include "kernels/resize/taps.h"
+
+namespace indexops::resize {
+
+struct AxisMap {
+  AxisRule rule;
+  bool transposed;
+
+  static AxisMap identity(int size) { return {AxisRule::identity(size), false}; }
+
+  INDEXOPS_HOST_DEVICE int source_size() const { return transposed ? rule.output_size : rule.input_size; }
+  INDEXOPS_HOST_DEVICE int target_size() const { return transposed ? rule.input_size : rule.output_size; }
+  auto key() const {
+    return std::make_tuple(rule.input_size, rule.output_size, rule.step, rule.filter, rule.antialias,
+                           rule.align_corners, transposed);
+  }
+  bool is_identity() const { return rule.filter == Filter::kIdentity; }
+  double sources_per_target() const { return static_cast<double>(source_size()) / target_size(); }
+
+  // An upper bound on how many sources the windows of `targets` adjacent targets cover. It costs no scan of
+  // the axis, so a size never seen before is planned as quickly as any other.
+  int span(int targets) const {
+    if (is_identity()) return std::min(targets, source_size());
+    const double rounding = (rule.input_size + rule.support()) * 0x1p-20;  // of two float coordinates
+    const double reach = rule.support() + rounding;
+    const double extent = transposed ? (targets - 1 + reach) / rule.step : (targets - 1) * rule.step + reach;
+    return static_cast<int>(std::min<double>(extent + 1, source_size()));
+  }
+
+  int max_taps() const { return span(1); }
+
+  // The number of taps of all but the few windows that rounding lengthens.
+  int usual_taps() const {
+    const double extent = transposed ? rule.support() / rule.step : rule.support();
+    return static_cast<int>(std::min<double>(std::ceil(extent - 1e-3), source_size()));
+  }
+
+  template <class Real>
+  INDEXOPS_HOST_DEVICE Window window(int target) const {
+    if (!transposed) return rule.window<Real>(target);
+    const int first = first_reader<Real>(target);
+    return {first, count_outputs<Real>(target + 0.5f, [&](Window taps) { return taps.first <= target; }) - first};
+  }
+
+  // The first output whose window does not end before `input`.
+  template <class Real>
+  INDEXOPS_HOST_DEVICE int first_reader(int input) const {
+    return count_outputs<Real>(input + 0.5f, [&](Window taps) { return taps.end() <= input; });
+  }
+
+ private:
+  // How many outputs satisfy `holds`, which is true up to some output whose window touches `position`. Searching
+  // the forward windows themselves makes the transpose exact whatever their rounding.
+  template <class Real, class Predicate>
+  INDEXOPS_HOST_DEVICE int count_outputs(float position, Predicate holds) const {
+    const int64_t last = rule.output_size - 1;
+    const auto estimate = static_cast<int64_t>(position / rule.input_size * rule.output_size);
+    int64_t below = estimate < last ? estimate : last, above = below;
+    for (int64_t reach = 1; below >= 0 && !holds(rule.window<Real>(below)); reach *= 2) {
+      above = below;
+      below -= reach;
+    }
+    if (above == below) {
+      ++above;
+      for (int64_t reach = 1; above <= last && holds(rule.window<Real>(above)); reach *= 2) {
+        below = above;
+        above += reach;
+      }
+    }
+    int low = below < 0 ? 0 : below + 1, high = above > last ? last + 1 : above;
+    while (low < high) {
+      const int middle = low + (high - low) / 2;
+      if (holds(rule.window<Real>(middle))) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    return low;
+  }
+};
+
+// Weights are stored in pairs of taps. A window of odd length is padded with a zero.
+template <class Real>
+struct TapTable {
+  struct alignas(2 * sizeof(Real)) Pair {
+    Real weights[2];
+  };
+  // Which neighbours are adjacent in memory: one pair of every target, or every pair of one target.
+  enum class Order { kByPair, kByTarget };
+
+  Window* windows;
+  Pair* pairs;
+  int pair_stride, target_stride;
+
+  static size_t bytes(const AxisMap& map) {
+    return window_bytes(map) + sizeof(Pair) * map.target_size() * ceil_div(map.max_taps(), 2);
+  }
+
+  static TapTable at(void* memory, const AxisMap& map, Order order) {
+    const bool by_pair = order == Order::kByPair;
+    return {static_cast<Window*>(memory), reinterpret_cast<Pair*>(static_cast<char*>(memory) + window_bytes(map)),
+            by_pair ? map.target_size() : 1, by_pair ? 1 : ceil_div(map.max_taps(), 2)};
+  }
+
+  INDEXOPS_HOST_DEVICE Real& weight(int target, int tap) const {
+    return pairs[int64_t{target} * target_stride + int64_t{tap / 2} * pair_stride].weights[tap % 2];
+  }
+
+  INDEXOPS_HOST_DEVICE void write_window(const AxisMap& map, int target) const {
+    const Window taps = map.window<Real>(target);
+    windows[target] = taps;
+    if (taps.count % 2 == 1) weight(target, taps.count) = 0;
+  }
+
+  // Writes the weights of one forward output. `lanes` workers share them; `add_lanes` sums a value over those.
+  // Every cell is written once, with its final value, so that a table may be rebuilt while it is being read.
+  template <class AddLanes>
+  INDEXOPS_HOST_DEVICE void write_weights(const AxisMap& map, int output, int lane, int lanes,
+                                          AddLanes add_lanes) const {
+    const AxisRule& rule = map.rule;
+    const Window taps = rule.window<Real>(output);
+    double total = 0;
+    if (rule.antialias) {
+      for (int tap = lane; tap < taps.count; tap += lanes) total += rule.weight<Real>(output, taps, taps.first + tap);
+      total = add_lanes(total);
+    }
+    const double scale = total == 0 ? 1 : 1 / total;
+    for (int tap = lane; tap < taps.count; tap += lanes) {
+      const int input = taps.first + tap;
+      Real& cell = map.transposed ? weight(input, output - map.first_reader<Real>(input)) : weight(output, tap);
+      cell = static_cast<Real>(rule.weight<Real>(output, taps, input) * scale);
+    }
+  }
+
+ private:
+  static size_t window_bytes(const AxisMap& map) { return round_up(sizeof(Window) * map.target_size(), 16); }
+};
+
+}  // namespace indexops::resize

@@ -1,0 +1,234 @@
+// The parameters of the tile kernel, and what one block works out about its own tile before it moves any data.
+#pragma once
+
+#include "kernels/common/device.cuh"
+#include "kernels/resize/tile_plan.h"
+
+namespace indexops::resize {
+
+using namespace cuda;
+
+template <class Real>
+struct TileParams {
+  Operand source, target;
+  TapTable<Real> depth, height, width;
+  TilePlan plan;
+  bool has_depth;
+  int target_rows, target_columns;
+  int64_t pixel_channels, slabs;
+  Divisor<int> channel_tiles, column_tiles, row_tiles, list_taps;
+  Divisor<int64_t> target_slices, image_planes;
+};
+
+// A row of the source that is summed into a loaded line: its depth and height taps, multiplied out.
+template <class Real>
+struct alignas(2 * sizeof(Real)) SourceTap {
+  int offset;  // in elements from the line's start
+  Real weight;
+};
+
+struct alignas(16) SourceLine {
+  const char* start;
+  int first_tap;  // in the tile's list
+  uint16_t taps;
+  uint16_t shared_taps;  // that the line before also reads
+};
+static_assert(sizeof(SourceLine) == kSourceLineBytes);
+
+// The resampled lines that make one target line, with the first Held weights.
+template <class Real, int Held>
+struct alignas(16) RowTaps {
+  Window lines;
+  Real weights[Held];
+};
+
+struct Tile {
+  int64_t first_slab, first_channel;
+  int first_row, first_column;
+  int slabs, rows, columns, channels;
+  int first_source_row, loaded_rows;  // per slab
+  int first_source_column;
+  int lead, loaded_width;  // elements loaded before the first source column, and in all
+  unsigned shared_address;
+
+  template <class T>
+  __device__ T* shared(int byte_offset) const {
+    return static_cast<T*>(__cvta_shared_to_generic(shared_address + byte_offset));
+  }
+
+  __device__ int loaded_lines() const { return slabs * loaded_rows; }
+  __device__ int target_lines() const { return slabs * rows; }
+  __device__ int target_width() const { return columns * channels; }
+};
+
+template <class Real>
+__device__ __forceinline__ Window window_of(const TapTable<Real>& table, int target) {
+  return load_readonly<Window>(table.windows + target);
+}
+
+// The weights of taps 2 * pair and 2 * pair + 1. A tile's tables are ordered by pair.
+template <class Real>
+__device__ __forceinline__ auto weights_of(const TapTable<Real>& table, int target, int pair) {
+  return load_readonly<typename TapTable<Real>::Pair>(table.pairs + (target + pair * table.pair_stride));
+}
+
+template <class Real>
+__device__ __forceinline__ Real weight_of(const TapTable<Real>& table, int target, int tap) {
+  const auto pair = weights_of(table, target, tap >> 1);
+  return tap & 1 ? pair.weights[1] : pair.weights[0];
+}
+
+template <class Real>
+__device__ __forceinline__ Window covered_by(const TapTable<Real>& table, int first_target, int targets) {
+  const int first = window_of(table, first_target).first;
+  return {first, window_of(table, first_target + targets - 1).end() - first};
+}
+
+template <int Held, class Real>
+__device__ __forceinline__ Tile locate_tile(const TileParams<Real>& p) {
+  const TileShape& shape = p.plan.shape;
+  extern __shared__ __align__(16) char shared_memory[];
+  Tile tile;
+  // The shuffle keeps the address in a register; the compiler would otherwise derive it afresh at every use.
+  tile.shared_address = __shfl_sync(kWholeWarp, static_cast<unsigned>(__cvta_generic_to_shared(shared_memory)), 0);
+  int block = blockIdx.x;
+  tile.first_channel = int64_t{p.channel_tiles.peel(block)} * shape.channels;
+  tile.first_column = p.column_tiles.peel(block) * shape.columns;
+  tile.first_row = p.row_tiles.peel(block) * shape.rows;
+  tile.first_slab = int64_t{block} * shape.slabs;
+  tile.channels = min(int64_t{shape.channels}, p.pixel_channels - tile.first_channel);
+  tile.columns = min(shape.columns, p.target_columns - tile.first_column);
+  tile.rows = min(shape.rows, p.target_rows - tile.first_row);
+  tile.slabs = min(int64_t{shape.slabs}, p.slabs - tile.first_slab);
+
+  const Window columns = covered_by(p.width, tile.first_column, tile.columns);
+  tile.first_source_column = columns.first;
+  tile.lead = (static_cast<unsigned>(columns.first) * tile.channels) & (p.plan.source_pack - 1);
+  tile.loaded_width = columns.count > 0 ? tile.lead + columns.count * tile.channels : 0;
+  const Window rows = Held > 0 ? covered_by(p.height, tile.first_row, tile.rows) : Window{0, tile.rows};
+  tile.first_source_row = rows.first;
+  tile.loaded_rows = rows.count;
+  return tile;
+}
+
+struct Slab {
+  int64_t image, channel;
+  int slice;
+
+  __device__ char* address(const Operand& operand, int z, int y, int x) const {
+    const int64_t offset = image * operand.batch_stride + channel * operand.channel_stride +
+                           z * operand.strides[kDepth] + y * operand.strides[kHeight] + x * operand.strides[kWidth];
+    return static_cast<char*>(operand.data) + offset * operand.element_bytes;
+  }
+};
+
+template <class Real>
+__device__ __forceinline__ Slab locate_slab(const TileParams<Real>& p, const Tile& tile, int slab) {
+  int64_t index = tile.first_slab + slab;
+  const int slice = p.target_slices.value() > 1 ? p.target_slices.peel(index) : 0;
+  const int64_t channel = p.image_planes.peel(index);
+  return {index, channel + tile.first_channel, slice};
+}
+
+// The height taps that are summed while loading: none if rows grow.
+template <int Held, class Real>
+__device__ __forceinline__ Window loaded_rows_of(const TileParams<Real>& p, const Tile& tile, int row) {
+  return Held == 0 ? window_of(p.height, tile.first_row + row) : Window{tile.first_source_row + row, 1};
+}
+
+// All the index arithmetic that depends on a line happens here, once, instead of in every thread on the line.
+template <int Held, class Real>
+__device__ __forceinline__ void describe_source_lines(const TileParams<Real>& p, const Tile& tile) {
+  const SmallDivisor rows_per_slab(tile.loaded_rows);
+  for (int line = threadIdx.x; line < tile.loaded_lines(); line += blockDim.x) {
+    int slab = line;
+    const int row = rows_per_slab.peel(slab);
+    const Slab place = locate_slab(p, tile, slab);
+    const Window slices = p.has_depth ? window_of(p.depth, place.slice) : Window{place.slice, 1};
+    const Window rows = loaded_rows_of<Held>(p, tile, row);
+    int shared_taps = 0;
+    if (Held == 0 && row > 0 && !p.has_depth) {
+      shared_taps = max(0, loaded_rows_of<Held>(p, tile, row - 1).end() - rows.first);
+    }
+    const int list = Held > 0 ? slab : p.has_depth ? line : row;
+    const char* start = place.address(p.source, slices.first, rows.first, tile.first_source_column);
+    tile.shared<SourceLine>(0)[line] = {start - tile.lead * p.source.element_bytes, list * p.plan.list_taps,
+                                      static_cast<uint16_t>(slices.count * rows.count),
+                                      static_cast<uint16_t>(shared_taps)};
+  }
+}
+
+// Lines share a list of taps if they differ only in their plane, or, when rows grow, only in their row.
+template <int Held, class Real>
+__device__ __forceinline__ void list_source_taps(const TileParams<Real>& p, const Tile& tile) {
+  const int lists = Held > 0 ? tile.slabs : p.has_depth ? tile.loaded_lines() : tile.rows;
+  // The first warp is busy with the source lines, so it comes last.
+  int item = threadIdx.x >= kWarpSize ? threadIdx.x - kWarpSize : threadIdx.x + blockDim.x - kWarpSize;
+  for (; item < lists * p.plan.list_taps; item += blockDim.x) {
+    int list = item, tap = p.list_taps.peel(list);
+    SourceTap<Real> entry{0, 1};
+    int row = list, slab = list, rows = 1;
+    if constexpr (Held == 0) {
+      if (p.has_depth) row = SmallDivisor(tile.rows).peel(slab);
+      rows = window_of(p.height, tile.first_row + row).count;
+      if (tap >= rows && (rows == 0 || !p.has_depth)) continue;
+    }
+    if (p.has_depth) {
+      int depth_tap = tap;
+      tap = SmallDivisor(rows).peel(depth_tap);
+      const int slice = locate_slab(p, tile, slab).slice;
+      if (depth_tap >= window_of(p.depth, slice).count) continue;
+      entry = {depth_tap * static_cast<int>(p.source.strides[kDepth]), weight_of(p.depth, slice, depth_tap)};
+    }
+    if constexpr (Held == 0) {
+      entry.offset += tap * static_cast<int>(p.source.strides[kHeight]);
+      entry.weight *= weight_of(p.height, tile.first_row + row, tap);
+    }
+    tile.shared<SourceTap<Real>>(p.plan.shared.source_taps)[item] = entry;
+  }
+}
+
+template <int Held, class Real>
+__device__ __forceinline__ void describe_target_lines(const TileParams<Real>& p, const Tile& tile) {
+  const SmallDivisor rows_per_slab(tile.rows);
+  // From the last thread down, so that other warps describe the source lines meanwhile.
+  for (int line = blockDim.x - 1 - threadIdx.x; line < tile.target_lines(); line += blockDim.x) {
+    int slab = line;
+    const int row = rows_per_slab.peel(slab);
+    const Slab place = locate_slab(p, tile, slab);
+    tile.shared<char*>(p.plan.shared.target_lines)[line] =
+        place.address(p.target, place.slice, tile.first_row + row, tile.first_column);
+    if constexpr (Held > 0) {
+      const Window rows = window_of(p.height, tile.first_row + row);
+      RowTaps<Real, Held> taps{{slab * tile.loaded_rows + rows.first - tile.first_source_row, rows.count}, {}};
+#pragma unroll
+      for (int tap = 0; tap < Held; tap += 2) {
+        if (tap >= rows.count) break;
+        const auto pair = weights_of(p.height, tile.first_row + row, tap / 2);
+        taps.weights[tap] = pair.weights[0];
+        taps.weights[tap + 1] = pair.weights[1];
+      }
+      tile.shared<RowTaps<Real, Held>>(p.plan.shared.row_taps)[line] = taps;
+    }
+  }
+}
+
+// The offset of element `index` of a tile's row from the row's start.
+class RowOffsets {
+ public:
+  __device__ RowOffsets(const Operand& operand, const Tile& tile, bool flat)
+      : operand_(operand), channels_(tile.channels), flat_(flat) {}
+
+  __device__ int operator()(int index) const {
+    if (flat_) return index;
+    const int channel = SmallDivisor(channels_).peel(index);
+    return index * static_cast<int>(operand_.strides[kWidth]) + channel * static_cast<int>(operand_.channel_stride);
+  }
+
+ private:
+  const Operand& operand_;
+  int channels_;
+  bool flat_;
+};
+
+}  // namespace indexops::resize

@@ -1,0 +1,61 @@
+// How the tile kernel cuts a problem into blocks and lays out its shared memory. See tile_kernel.cuh for the steps.
+#pragma once
+
+#include "kernels/resize/resize.h"
+
+namespace indexops::resize {
+
+// Lines cross the width taps in groups, so that each weight is loaded once for several of them.
+constexpr int kGroupLines = 8;
+// The loaded lines are stored as [group][column][line]. An odd pitch and one spare column in 32 keep both the
+// strided stores and the strided loads off each other's banks.
+constexpr int kColumnPitch = kGroupLines + 1;
+INDEXOPS_HOST_DEVICE constexpr int skewed(int column) { return (column + (column >> 5)) * kColumnPitch; }
+
+constexpr int kMaxTileThreads = 256;
+constexpr int kSourceLineBytes = 16;
+constexpr int kMaxTileRows = 256;
+// Offsets along a tile's row are 32-bit, which holds for strides up to these.
+constexpr int64_t kMaxRowOffset = 1 << 29;
+constexpr int64_t kMaxPixelStride = 1 << 18;  // of the source
+constexpr int64_t kMaxChannelStride = 1 << 22;
+
+// A slab is one target depth slice of one plane. A plane is one image when a tile holds channels of a pixel
+// together, and one channel of it otherwise.
+struct TileShape {
+  int slabs, rows, columns, channels;
+};
+
+// Byte offsets of the parts of a block's shared memory, which starts with the descriptions of the source lines.
+struct SharedLayout {
+  int source_taps, target_lines, row_taps, loaded, resampled, total;
+  int group_pitch, resampled_pitch;  // in sums
+};
+
+struct TilePlan {
+  bool channels_inside;
+  int held_rows;      // source rows that a thread keeps in registers; 0 sums the rows while loading them
+  bool source_is_flat, target_is_flat;  // along a tile's row, elements are adjacent in memory
+  int source_pack, target_pack;         // elements per access
+  int prefetch_step;                    // elements between prefetched addresses; 0 for none
+  int list_taps;  // room for the rows summed into one loaded line
+  int threads;
+  TileShape shape;
+  SharedLayout shared;
+};
+
+struct TileTuning {
+  int threads;
+  int bytes_per_thread;         // of global memory traffic
+  int shared_bytes_per_thread;  // at most
+  int row_elements;             // on the wider side
+  int channels;                 // per tile, when a pixel has to be cut
+  int prefetch_bytes;
+  int min_blocks;
+};
+
+TilePlan plan_tiles(const Problem& problem);
+extern TileTuning g_tunings[];
+int tuning_class(const Problem& problem);
+
+}  // namespace indexops::resize

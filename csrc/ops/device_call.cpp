@@ -1,0 +1,65 @@
+#include "ops/device_call.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty_strided.h>
+
+#include "kernels/common/host.h"
+
+#ifdef INDEXOPS_WITH_CUDA
+#include <ATen/cuda/EmptyTensor.h>
+#endif
+
+namespace indexops {
+
+Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device, Layout layout) {
+  const int64_t rank = sizes.size();
+  c10::SymDimVector strides(rank);
+  SymInt stride = 1;
+  const auto place = [&](int64_t axis) {
+    strides[axis] = stride;
+    stride *= sizes[axis].max(1);
+  };
+  const bool channels_last = layout == Layout::kChannelsLast && rank > 1;
+  if (channels_last) place(1);
+  for (int64_t axis = rank - 1; axis >= 0; --axis) {
+    if (!channels_last || axis != 1) place(axis);
+  }
+  if (device.is_meta()) return at::empty_strided_symint(sizes, strides, at::device(device).dtype(dtype));
+  const auto plain_sizes = c10::asIntArrayRefUnchecked(sizes), plain_strides = c10::asIntArrayRefUnchecked(strides);
+  if (device.is_cpu()) return at::detail::empty_strided_cpu(plain_sizes, plain_strides, dtype);
+#ifdef INDEXOPS_WITH_CUDA
+  return at::detail::empty_strided_cuda(plain_sizes, plain_strides, dtype, device);
+#else
+  fail_without_cuda_build();
+#endif
+}
+
+std::optional<ElementType> element_type_of(at::ScalarType dtype) {
+  switch (dtype) {
+    case at::kByte:
+      return ElementType::kUInt8;
+    case at::kHalf:
+      return ElementType::kHalf;
+    case at::kBFloat16:
+      return ElementType::kBFloat16;
+    case at::kFloat:
+      return ElementType::kFloat;
+    case at::kDouble:
+      return ElementType::kDouble;
+    default:
+      return std::nullopt;
+  }
+}
+
+void fail_without_cuda_build() {
+  TORCH_CHECK(false,
+              "torch_indexops was built without CUDA kernels, because no GPU was visible. Name the GPU's "
+              "architecture, as in TORCH_CUDA_ARCH_LIST=9.0, and import it again.");
+}
+
+void cpu::parallel_for(int64_t count, int64_t grain, c10::function_ref<void(int64_t, int64_t)> body) {
+  at::parallel_for(0, count, grain, body);
+}
+
+}  // namespace indexops

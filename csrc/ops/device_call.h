@@ -1,0 +1,71 @@
+// What every op does between checking its arguments and calling a kernel: allocate, and pick the device.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "kernels/common/cuda_context.h"
+#include "kernels/common/element_type.h"
+
+#ifdef INDEXOPS_WITH_CUDA
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGuard.h>
+#endif
+
+namespace indexops {
+
+using at::Tensor;
+using c10::SymInt;
+using c10::SymIntArrayRef;
+
+enum class Layout {
+  kRowMajor,
+  kChannelsLast,  // axis 1 is the fastest, at any rank; a matrix is then column-major
+};
+
+// A result that a kernel fills completely, so deterministic mode has no need to fill it first. Sizes may be
+// symbolic on the meta device, which lets each op serve as its own fake kernel.
+Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device, Layout layout = Layout::kRowMajor);
+
+inline bool needs_kernel(const Tensor& result) { return !result.is_meta() && result.numel() > 0; }
+
+std::optional<ElementType> element_type_of(at::ScalarType dtype);
+
+#ifdef INDEXOPS_WITH_CUDA
+class CudaCall final : public cuda::Context {
+ public:
+  explicit CudaCall(at::Device on) : guard_(on) {
+    device = on.index();
+    stream = c10::cuda::getCurrentCUDAStream(on.index()).stream();
+  }
+
+  void* scratch(size_t bytes) override {
+    return scratch_.emplace_back(c10::cuda::CUDACachingAllocator::get()->allocate(bytes)).get();
+  }
+
+ private:
+  c10::cuda::CUDAGuard guard_;
+  c10::SmallVector<c10::DataPtr, 3> scratch_;
+};
+#endif
+
+[[noreturn]] void fail_without_cuda_build();
+
+// `on_cuda` must be a generic lambda taking the context, so that a CPU-only build never refers to a CUDA kernel.
+template <class OnCpu, class OnCuda>
+void run_on(at::Device device, OnCpu&& on_cpu, OnCuda&& on_cuda) {
+  if (device.is_cpu()) return on_cpu();
+#ifdef INDEXOPS_WITH_CUDA
+  CudaCall call(device);
+  on_cuda(call);
+#else
+  fail_without_cuda_build();
+#endif
+}
+
+}  // namespace indexops
+
+// Registers the same kernels, given the library as `m`, for every device and for fake tensors.
+#define INDEXOPS_REGISTER_KERNELS(register_kernels)              \
+  TORCH_LIBRARY_IMPL(indexops, CPU, m) { register_kernels(m); }  \
+  TORCH_LIBRARY_IMPL(indexops, CUDA, m) { register_kernels(m); } \
+  TORCH_LIBRARY_IMPL(indexops, Meta, m) { register_kernels(m); }

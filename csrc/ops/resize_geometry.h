@@ -1,0 +1,35 @@
+// Checks the arguments that all resizing ops share, and turns them into one rule per axis.
+#pragma once
+
+#include "kernels/resize/resize.h"
+#include "ops/device_call.h"
+
+namespace indexops {
+
+using ScaleFactors = std::optional<at::ArrayRef<double>>;
+
+class ResizeGeometry {
+ public:
+  // Sizes are spatial and describe the forward map. `op` names the caller in errors.
+  ResizeGeometry(const char* op, const Tensor& tensor, SymIntArrayRef input_size, SymIntArrayRef output_size,
+                 std::string_view mode, bool align_corners, ScaleFactors scale_factors, bool antialias);
+
+  resize::Filter filter() const { return filter_; }
+  bool is_nearest() const { return filter_ == resize::Filter::kNearest || filter_ == resize::Filter::kNearestExact; }
+
+  // The rules that eager PyTorch follows for `input`, its same-size shortcuts included.
+  std::array<resize::AxisRule, resize::kAxes> rules(at::Device device, bool is_double) const;
+
+ private:
+  bool copies_axis(at::Device device, size_t axis) const;
+
+  SymIntArrayRef input_size_, output_size_;
+  resize::Filter filter_;
+  bool align_corners_, antialias_;
+  ScaleFactors scale_factors_;
+};
+
+// A tensor of 3 to 5 axes as [batch, channels, depth, height, width].
+resize::Operand resize_operand(const Tensor& tensor, void* data);
+
+}  // namespace indexops

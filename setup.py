@@ -1,0 +1,40 @@
+"""Compiles ahead of time when PyTorch is importable (pip install --no-build-isolation); else the first import does."""
+
+import importlib.util
+import runpy
+from pathlib import Path
+from typing import Any
+
+from setuptools import find_namespace_packages, setup
+
+
+def ahead_of_time_build() -> dict[str, Any]:
+    from torch.utils import cpp_extension
+
+    root = Path(__file__).resolve().parent
+    recipe = runpy.run_path(str(root / "torch_indexops" / "_recipe.py"))["Recipe"].for_this_machine()
+    (root / "build").mkdir(exist_ok=True)
+    link_flags = recipe.prepare_toolkit(root / "build")
+    kind = cpp_extension.CUDAExtension if recipe.architectures else cpp_extension.CppExtension
+    extension = kind(
+        "torch_indexops._C",
+        [str(path.relative_to(root)) for path in recipe.sources],
+        include_dirs=[str(root / "csrc")],
+        extra_compile_args={"cxx": recipe.cxx_flags, "nvcc": recipe.nvcc_flags},
+        extra_link_args=link_flags,
+    )
+
+    class BuildUnderKey(cpp_extension.BuildExtension):
+        def get_ext_filename(self, ext_name: str) -> str:
+            return f"{ext_name.replace('.', '/')}_{recipe.key}.so"
+
+    return {"ext_modules": [extension], "cmdclass": {"build_ext": BuildUnderKey}}
+
+
+setup(
+    # The sources are installed too, so that the package can rebuild itself after PyTorch is upgraded.
+    packages=["torch_indexops", *(f"torch_indexops.{name}" for name in find_namespace_packages(include=["csrc*"]))],
+    package_dir={"torch_indexops": "torch_indexops", "torch_indexops.csrc": "csrc"},
+    package_data={"": ["py.typed", "*.cpp", "*.cu", "*.cuh", "*.h"]},
+    **(ahead_of_time_build() if importlib.util.find_spec("torch") else {}),
+)

@@ -1,0 +1,100 @@
+"""Loads the compiled extension, building it first if no binary fits this PyTorch, this GPU and these sources."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import importlib.util
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from ._recipe import PACKAGE, SOURCE_ROOT, Recipe
+
+_NAME = "_C"
+
+
+def _import_binary(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"{__package__}.{_NAME}", path)
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _build(recipe: Recipe, directory: Path) -> ModuleType:
+    import ninja
+    from torch.utils import cpp_extension
+
+    # We hold the directory, so PyTorch's own lock can only be left over from a killed build. It would wait for ever.
+    (directory / "lock").unlink(missing_ok=True)
+    environment = dict(os.environ)
+    try:
+        os.environ["PATH"] += os.pathsep + ninja.BIN_DIR  # for a virtual environment that was not activated
+        link_flags = recipe.prepare_toolkit(directory)
+        target = "CUDA " + ", ".join(recipe.architectures) if recipe.architectures else "the CPU"
+        print(f"torch_indexops: compiling for {target}, once; this takes a few minutes...", file=sys.stderr, flush=True)
+        start = time.monotonic()
+        module: ModuleType = cpp_extension.load(
+            _NAME,
+            [str(path) for path in recipe.sources],
+            extra_cflags=recipe.cxx_flags,
+            extra_cuda_cflags=recipe.nvcc_flags,
+            extra_ldflags=link_flags,
+            extra_include_paths=[str(SOURCE_ROOT)],
+            build_directory=str(directory),
+        )
+        print(f"torch_indexops: compiled in {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
+        return module
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)
+
+
+def _load() -> ModuleType:
+    recipe = Recipe.for_this_machine()
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "torch_extensions"
+    cache = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or user_cache).resolve() / "torch_indexops"
+    # The name carries the key, so a binary made for anything else is never even opened.
+    binary = cache / f"{_NAME}_{recipe.key}.so"
+    for path in (PACKAGE / binary.name, binary):
+        if path.exists():
+            return _import_binary(path)
+
+    # One directory of objects per installation, so that editing a source recompiles only that source.
+    installation = hashlib.sha256(f"{SOURCE_ROOT}{torch.__file__}".encode()).hexdigest()[:8]
+    directory = cache / f"objects_{recipe.target_key}_{installation}"
+    directory.mkdir(parents=True, exist_ok=True)
+    with open(directory / "owner", "w") as owner:
+        fcntl.flock(owner, fcntl.LOCK_EX)  # released by the system if this process is killed
+        if binary.exists():
+            return _import_binary(binary)
+        module = _build(recipe, directory)
+        Path(shutil.copy(str(module.__file__), directory / "complete.so")).replace(binary)
+        return module
+
+
+extension = _load()
+
+
+def entry(name: str, overload: str = "") -> Callable[..., Any]:
+    """A function that calls ``torch.ops.indexops.<name>``, given every argument of its schema by position."""
+    op = getattr(getattr(torch.ops.indexops, name), overload or "default")
+    keywords = tuple(argument.name for argument in op._schema.arguments if argument.kwarg_only)
+    positional = len(op._schema.arguments) - len(keywords)
+    fast = extension.fast_entry(f"indexops::{name}", overload)
+
+    def call(*arguments: Any) -> Any:
+        if not is_dynamo_compiling() and (result := fast(*arguments)) is not NotImplemented:
+            return result
+        return op(*arguments[:positional], **dict(zip(keywords, arguments[positional:], strict=True)))
+
+    return call
