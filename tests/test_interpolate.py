@@ -74,7 +74,9 @@ def test_forward_and_backward_match_the_reference(device, seed):
 
 def pytorch_is_wrong(x, y, arguments):
     """The CPU cases that docs/differences.md lists."""
-    return x.device.type == "cpu" and ("nearest" in arguments["mode"] or (arguments.get("antialias") and y.shape[-1] == 1))
+    return x.device.type == "cpu" and (
+        "nearest" in arguments["mode"] or (arguments.get("antialias") and y.shape[-1] == 1)
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -94,7 +96,9 @@ def test_values_and_layouts_match_pytorch(device, seed):
             assert_near(actual, expected, context, tolerance=torch.finfo(x.dtype).eps * (50 + 4 * max(shape[2:])))
         grad = random_tensor(rng, expected.shape, x.dtype, device, ["contiguous", "channels_last"])
         if arguments["mode"] != "area" or math.prod(expected.shape[2:]) > 1:  # PyTorch takes a mean instead
-            assert_same_layout(*(torch.autograd.grad(y, x, grad)[0] for y in (actual, expected)), f"gradient of {context}")
+            assert_same_layout(
+                *(torch.autograd.grad(y, x, grad)[0] for y in (actual, expected)), f"gradient of {context}"
+            )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -109,7 +113,9 @@ def test_nan_reaches_no_further_than_in_pytorch(device, seed):
             assert not (actual.isnan() & ~F.interpolate(x, **arguments).isnan()).any(), f"{shape} {arguments}"
 
 
-@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64, torch.complex128], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64, torch.complex128], ids=str
+)
 def test_nearest_moves_any_dtype_exactly(device, dtype):
     rng = random.Random(0)
     for _ in range(CALLS_PER_SEED):

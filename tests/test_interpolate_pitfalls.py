@@ -129,7 +129,9 @@ def test_sums_over_millions_of_taps_stay_accurate(device):
 
 def test_antialias_to_width_one(device):
     column = torch.arange(4.0, device=device).view(1, 1, 4, 1)
-    assert interpolate(column, (2, 1), mode="bilinear", antialias=True).flatten().tolist() == pytest.approx([5 / 7, 16 / 7])
+    assert interpolate(column, (2, 1), mode="bilinear", antialias=True).flatten().tolist() == pytest.approx(
+        [5 / 7, 16 / 7]
+    )
 
 
 @every_mode

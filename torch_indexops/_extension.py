@@ -9,13 +9,10 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import torch
-from torch.compiler import is_dynamo_compiling
 
 from ._recipe import PACKAGE, SOURCE_ROOT, Recipe
 
@@ -83,18 +80,3 @@ def _load() -> ModuleType:
 
 
 extension = _load()
-
-
-def entry(name: str, overload: str = "") -> Callable[..., Any]:
-    """A function that calls ``torch.ops.indexops.<name>``, given every argument of its schema by position."""
-    op = getattr(getattr(torch.ops.indexops, name), overload or "default")
-    keywords = tuple(argument.name for argument in op._schema.arguments if argument.kwarg_only)
-    positional = len(op._schema.arguments) - len(keywords)
-    fast = extension.fast_entry(f"indexops::{name}", overload)
-
-    def call(*arguments: Any) -> Any:
-        if not is_dynamo_compiling() and (result := fast(*arguments)) is not NotImplemented:
-            return result
-        return op(*arguments[:positional], **dict(zip(keywords, arguments[positional:], strict=True)))
-
-    return call

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
-from ._extension import entry
+from ._calling import entry, is_integer
 
 _interpolate = entry("interpolate")
 
@@ -26,16 +25,10 @@ def _per_axis(op: str, name: str, value: Any, rank: int) -> Sequence[Any]:
     return value
 
 
-def _is_integer(value: object) -> bool:
-    if isinstance(value, Tensor):
-        return value.numel() == 1 and not value.is_floating_point()
-    return isinstance(value, (numbers.Integral, torch.SymInt)) and not isinstance(value, bool)
-
-
 def checked_size(op: str, size: Any, rank: int) -> Sequence[int]:
     sizes = _per_axis(op, "size", size, rank)
     for extent in sizes:
-        if type(extent) is not int and not _is_integer(extent):
+        if type(extent) is not int and not is_integer(extent):
             raise TypeError(f"{op}: expected size to hold integers, got {size!r}")
     return sizes
 
@@ -56,7 +49,7 @@ def scaled_size(extents: Sequence[int], scales: Sequence[float]) -> list[int]:
         if not 0 < scale < math.inf:
             raise RuntimeError(f"interpolate: expected positive, finite scale factors, got {list(scales)}")
         # A whole factor keeps a symbolic size simple enough for the compiler to match it with others.
-        sizes.append(extent * math.trunc(scale) if scale % 1 == 0 else math.trunc(extent * float(scale)))
+        sizes.append(extent * math.trunc(scale) if scale == math.trunc(scale) else math.trunc(extent * float(scale)))
     return sizes
 
 

@@ -37,14 +37,14 @@ def _wall_microseconds(run: Callable[[int], None], count: int, device: torch.dev
     return (time.perf_counter() - start) * 1e6 / count
 
 
-def wall_time(calls: Sequence[Call], device: torch.device, *, batch_us: float = 3000, batches: int = 5) -> float:
+def wall_time(calls: Sequence[Call], device: torch.device, *, batch_us: float = 2000, batches: int = 3) -> float:
     """The time per call in a loop: the host's or the device's, whichever is longer."""
     run = _batch_runner(calls)
     count = max(2, min(200, int(batch_us / _wall_microseconds(run, 2, device))))
     return statistics.median(_wall_microseconds(run, count, device) for _ in range(batches))
 
 
-def device_time(calls: Sequence[Call], wall_us: float, *, batch_us: float = 1500, batches: int = 3) -> float:
+def device_time(calls: Sequence[Call], wall_us: float, *, batch_us: float = 800, batches: int = 3) -> float:
     """The GPU's time per call, gaps between kernels included. The calls must not synchronize."""
     run = _batch_runner(calls)
     count = max(2, min(20, int(batch_us / wall_us)))

@@ -13,11 +13,13 @@ struct AdjointCall {
   c10::OperatorHandle op;
   std::vector<c10::IValue> constants;
 
-  at::Tensor operator()(const at::Tensor& grad, at::ArrayRef<at::Tensor> tensors, c10::SymIntArrayRef sizes) const {
+  at::Tensor operator()(const at::Tensor& grad, at::ArrayRef<at::Tensor> tensors,
+                        c10::SymIntArrayRef sizes) const {
     torch::jit::Stack stack;
     stack.reserve(2 + tensors.size() + constants.size());
     stack.emplace_back(grad);
-    for (const at::Tensor& tensor : tensors) stack.push_back(tensor.defined() ? c10::IValue(tensor) : c10::IValue());
+    for (const at::Tensor& tensor : tensors)
+      stack.push_back(tensor.defined() ? c10::IValue(tensor) : c10::IValue());
     if (!sizes.empty()) {
       const bool is_list = op.schema().arguments()[stack.size()].type()->kind() == c10::ListType::Kind;
       stack.push_back(is_list ? c10::IValue(sizes) : c10::IValue(sizes[0]));
@@ -31,8 +33,8 @@ struct AdjointCall {
 // One entry per input; empty for an input that needs no gradient.
 using AdjointCalls = std::vector<std::optional<AdjointCall>>;
 
-engine::variable_list gradients(const AdjointCalls& calls, const at::Tensor& grad, at::ArrayRef<at::Tensor> tensors,
-                                c10::SymIntArrayRef sizes) {
+engine::variable_list gradients(const AdjointCalls& calls, const at::Tensor& grad,
+                                at::ArrayRef<at::Tensor> tensors, c10::SymIntArrayRef sizes) {
   engine::variable_list results(calls.size());
   for (size_t i = 0; i < calls.size() && grad.defined(); ++i) {
     if (calls[i]) results[i] = (*calls[i])(grad, tensors, sizes);
@@ -74,7 +76,8 @@ struct AdjointNode final : engine::Node {
     }
   }
 
-  engine::variable_list apply_with_saved(const engine::variable_list& grads, compiled::SwapSavedVariables& swap) override {
+  engine::variable_list apply_with_saved(const engine::variable_list& grads,
+                                         compiled::SwapSavedVariables& swap) override {
     swap.before(saved);
     swap.before(sizes);
     std::vector<c10::IValue> arguments;
@@ -103,9 +106,11 @@ struct AdjointNode final : engine::Node {
     const auto& compiler = compiled::getPyCompilerInterface();
     const std::string function = compiler->bind_function(swap.get_py_compiler(), label, functional, types,
                                                          /*is_custom_function=*/true, /*is_traceable=*/true);
-    const c10::IValue metadata = compiled::IValuePacker<std::vector<std::optional<engine::InputMetadata>>>::pack(
-        compiled::get_input_metadata(next_edges()));
-    auto results = compiler->call_function(swap.get_py_compiler(), "apply_functional", function, grads, arguments, metadata);
+    const c10::IValue metadata =
+        compiled::IValuePacker<std::vector<std::optional<engine::InputMetadata>>>::pack(
+            compiled::get_input_metadata(next_edges()));
+    auto results = compiler->call_function(swap.get_py_compiler(), "apply_functional", function, grads,
+                                           arguments, metadata);
     swap.after(saved);
     swap.after(sizes);
     return results;
@@ -135,7 +140,8 @@ AttachHistory prepare_history(const char* node_name, std::initializer_list<Adjoi
   for (const Adjoint& adjoint : adjoints) {
     const bool wanted = adjoint.input.defined() && adjoint.input.requires_grad();
     node->add_next_edge(wanted ? engine::impl::gradient_edge(adjoint.input) : engine::Edge());
-    node->calls.push_back(wanted ? std::make_optional(AdjointCall{adjoint.op, adjoint.constants}) : std::nullopt);
+    node->calls.push_back(wanted ? std::make_optional(AdjointCall{adjoint.op, adjoint.constants})
+                                 : std::nullopt);
   }
   return [node = std::move(node), writes](const at::Tensor& output) {
     if (!engine::isDifferentiableType(output.scalar_type())) return;

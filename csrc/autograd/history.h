@@ -24,16 +24,27 @@ using AttachHistory = std::function<void(const at::Tensor&)>;
 
 enum class Writes { kNewTensor, kFirstInput };
 
-// `sizes` is one list or one scalar in the adjoint's schema. Under compiled autograd, tensors and sizes become
-// inputs of the graph and constants are part of its cache key. An undefined tensor is passed as None.
+// `sizes` is one list or one scalar in the adjoint's schema. Under compiled autograd, tensors and sizes
+// become inputs of the graph and constants are part of its cache key. An undefined tensor is passed as None.
 AttachHistory prepare_history(const char* node_name, std::initializer_list<Adjoint> adjoints,
                               at::ArrayRef<at::Tensor> tensors = {}, c10::SymIntArrayRef sizes = {},
                               Writes writes = Writes::kNewTensor);
 
-inline bool needs_grad(const at::Tensor& input) { return input.requires_grad() && c10::GradMode::is_enabled(); }
+inline bool needs_grad(const at::Tensor& input) {
+  return input.requires_grad() && c10::GradMode::is_enabled();
+}
 
 // The forward-mode tangent, or an undefined tensor.
 inline const at::Tensor& tangent_of(const at::Tensor& input) { return input._fw_grad(/*level=*/0); }
+
+// Forward mode for an op that is linear in its first argument.
+template <class Op, class... Arguments>
+void push_tangent(const at::Tensor& output, const Op& op, const at::Tensor& input,
+                  const Arguments&... arguments) {
+  if (const at::Tensor& tangent = tangent_of(input); tangent.defined()) {
+    output._set_fw_grad(op.call(tangent, arguments...), /*level=*/0, /*is_inplace_op=*/false);
+  }
+}
 
 template <class Op, class... Arguments>
 decltype(auto) below_autograd(const Op& op, c10::DispatchKeySet keys, Arguments&&... arguments) {
@@ -44,8 +55,9 @@ decltype(auto) below_autograd(const Op& op, c10::DispatchKeySet keys, Arguments&
 // The registered op that Kernel implements, for typed calls through the dispatcher.
 template <auto Kernel>
 const auto& handle(const char* name, const char* overload = "") {
-  static const auto op =
-      c10::Dispatcher::singleton().findSchemaOrThrow(name, overload).typed<std::remove_pointer_t<decltype(Kernel)>>();
+  static const auto op = c10::Dispatcher::singleton()
+                             .findSchemaOrThrow(name, overload)
+                             .typed<std::remove_pointer_t<decltype(Kernel)>>();
   return op;
 }
 

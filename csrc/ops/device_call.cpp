@@ -1,7 +1,9 @@
 #include "ops/device_call.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/MemoryOverlap.h>
 #include <ATen/Parallel.h>
+#include <ATen/native/Resize.h>
 #include <ATen/ops/empty_strided.h>
 
 #include "kernels/common/host.h"
@@ -20,19 +22,31 @@ Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device, L
     strides[axis] = stride;
     stride *= sizes[axis].max(1);
   };
-  const bool channels_last = layout == Layout::kChannelsLast && rank > 1;
-  if (channels_last) place(1);
+  const int64_t fastest = layout == Layout::kChannelsLast ? 1 : layout == Layout::kColumnMajor ? 0 : -1;
+  if (fastest >= 0) place(fastest);
   for (int64_t axis = rank - 1; axis >= 0; --axis) {
-    if (!channels_last || axis != 1) place(axis);
+    if (axis != fastest) place(axis);
   }
   if (device.is_meta()) return at::empty_strided_symint(sizes, strides, at::device(device).dtype(dtype));
-  const auto plain_sizes = c10::asIntArrayRefUnchecked(sizes), plain_strides = c10::asIntArrayRefUnchecked(strides);
+  const auto plain_sizes = c10::asIntArrayRefUnchecked(sizes),
+             plain_strides = c10::asIntArrayRefUnchecked(strides);
   if (device.is_cpu()) return at::detail::empty_strided_cpu(plain_sizes, plain_strides, dtype);
 #ifdef INDEXOPS_WITH_CUDA
   return at::detail::empty_strided_cuda(plain_sizes, plain_strides, dtype, device);
 #else
   fail_without_cuda_build();
 #endif
+}
+
+void check_out(const char* op, const Tensor& out, at::ScalarType dtype, at::Device device) {
+  TORCH_CHECK(out.scalar_type() == dtype && out.device() == device, op, ": expected an output of dtype ",
+              dtype, " on ", device, ", got ", out.scalar_type(), " on ", out.device());
+  TORCH_CHECK(at::has_internal_overlap(out) != at::MemOverlap::Yes, op,
+              ": expected an output whose elements do not share memory, got strides ", out.sym_strides());
+}
+
+bool resize_out(const Tensor& out, SymIntArrayRef sizes) {
+  return at::native::resize_output_symint(out, sizes);
 }
 
 std::optional<ElementType> element_type_of(at::ScalarType dtype) {

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <torch/library.h>
 
 #include "kernels/common/cuda_context.h"
 #include "kernels/common/element_type.h"
+#include "kernels/common/kernel_log.h"
 
 #ifdef INDEXOPS_WITH_CUDA
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -19,12 +21,23 @@ using c10::SymIntArrayRef;
 
 enum class Layout {
   kRowMajor,
-  kChannelsLast,  // axis 1 is the fastest, at any rank; a matrix is then column-major
+  kChannelsLast,  // axis 1 is the fastest, at any rank
+  kColumnMajor,   // of a matrix
 };
 
 // A result that a kernel fills completely, so deterministic mode has no need to fill it first. Sizes may be
 // symbolic on the meta device, which lets each op serve as its own fake kernel.
-Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device, Layout layout = Layout::kRowMajor);
+Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
+                Layout layout = Layout::kRowMajor);
+
+// For out= arguments. resize_out says whether the shape changed.
+void check_out(const char* op, const Tensor& out, at::ScalarType dtype, at::Device device);
+bool resize_out(const Tensor& out, SymIntArrayRef sizes);
+
+// Also true inside the fake kernel of a CPU tensor, where is_cpu() is false.
+inline bool stands_for_cpu(const Tensor& tensor) {
+  return tensor.key_set().has_backend(c10::BackendComponent::CPUBit);
+}
 
 inline bool needs_kernel(const Tensor& result) { return !result.is_meta() && result.numel() > 0; }
 
@@ -39,8 +52,12 @@ class CudaCall final : public cuda::Context {
   }
 
   void* scratch(size_t bytes) override {
-    return scratch_.emplace_back(c10::cuda::CUDACachingAllocator::get()->allocate(bytes)).get();
+    KernelLog::note_workspace(bytes);
+return scratch_.emplace_back(c10::cuda::CUDACachingAllocator::get()->allocate(bytes)).get();
   }
+
+  // For torch.cuda.set_sync_debug_mode.
+  void announce_sync() const { c10::cuda::warn_or_error_on_sync(); }
 
  private:
   c10::cuda::CUDAGuard guard_;
@@ -50,7 +67,8 @@ class CudaCall final : public cuda::Context {
 
 [[noreturn]] void fail_without_cuda_build();
 
-// `on_cuda` must be a generic lambda taking the context, so that a CPU-only build never refers to a CUDA kernel.
+// `on_cuda` must be a generic lambda taking the context, so that a CPU-only build never refers to a CUDA
+// kernel.
 template <class OnCpu, class OnCuda>
 void run_on(at::Device device, OnCpu&& on_cpu, OnCuda&& on_cuda) {
   if (device.is_cpu()) return on_cpu();
@@ -60,6 +78,10 @@ void run_on(at::Device device, OnCpu&& on_cpu, OnCuda&& on_cuda) {
 #else
   fail_without_cuda_build();
 #endif
+}
+
+inline void define(torch::Library& library, const std::string& schema) {
+  library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
 }
 
 }  // namespace indexops

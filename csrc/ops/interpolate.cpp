@@ -4,7 +4,6 @@
 #include <ATen/ops/_upsample_bilinear2d_aa_cpu_dispatch.h>
 #include <ATen/ops/upsample_bicubic2d_cpu_dispatch.h>
 #include <ATen/ops/upsample_bilinear2d_cpu_dispatch.h>
-#include <torch/library.h>
 
 #include "autograd/history.h"
 
@@ -15,12 +14,17 @@ using resize::Filter;
 
 enum class Direction { kForward, kBackward };
 
-bool looks_channels_last(const Tensor& tensor) { return tensor.suggest_memory_format() != at::MemoryFormat::Contiguous; }
+bool looks_channels_last(const Tensor& tensor) {
+  return tensor.suggest_memory_format() != at::MemoryFormat::Contiguous;
+}
 
 // PyTorch's area mode is adaptive pooling, which treats 1-D as 2-D and has no channels-last kernel for 3-D.
 bool output_is_channels_last(const Tensor& input, bool is_area) {
   if (!is_area || input.dim() == 4) return looks_channels_last(input);
-  return input.dim() == 3 && looks_channels_last(input.unsqueeze(2));
+  if (input.dim() != 3) return false;
+  const SymIntArrayRef sizes = input.sym_sizes(), strides = input.sym_strides();
+  return c10::is_channels_last_strides_2d<SymInt>(
+      {sizes[0], sizes[1], 1, sizes[2]}, {strides[0], strides[1], sizes[2] * strides[2], strides[2]});
 }
 
 bool gradient_is_channels_last(const Tensor& grad_output, Filter filter) {
@@ -29,13 +33,15 @@ bool gradient_is_channels_last(const Tensor& grad_output, Filter filter) {
   return follows && looks_channels_last(grad_output);
 }
 
-Tensor allocate_resized(const Tensor& source, SymIntArrayRef spatial_size, at::ScalarType dtype, bool channels_last) {
+Tensor allocate_resized(const Tensor& source, SymIntArrayRef spatial_size, at::ScalarType dtype,
+                        bool channels_last) {
   c10::SymDimVector sizes{source.sym_size(0), source.sym_size(1)};
   sizes.append(spatial_size.begin(), spatial_size.end());
   return allocate(sizes, dtype, source.device(), channels_last ? Layout::kChannelsLast : Layout::kRowMajor);
 }
 
-void run_kernel(const Tensor& source, const Tensor& target, const ResizeGeometry& geometry, Direction direction) {
+void run_kernel(const Tensor& source, const Tensor& target, const ResizeGeometry& geometry,
+                Direction direction) {
   const at::ScalarType from = source.scalar_type(), to = target.scalar_type();
   const bool picks = geometry.is_nearest() && direction == Direction::kForward;
   // The kernels convert between all the types that they sum in float32; other pairs take a separate cast.
@@ -49,53 +55,67 @@ void run_kernel(const Tensor& source, const Tensor& target, const ResizeGeometry
   resize::Problem problem{resize_operand(source, const_cast<void*>(source.const_data_ptr())),
                           resize_operand(target, target.mutable_data_ptr()), source.size(0), source.size(1)};
   const auto rules = geometry.rules(source.device(), to == at::kDouble);
-  for (int axis = 0; axis < resize::kAxes; ++axis) problem.axes[axis] = {rules[axis], direction == Direction::kBackward};
+  for (int axis = 0; axis < resize::kAxes; ++axis)
+    problem.axes[axis] = {rules[axis], direction == Direction::kBackward};
   if (std::all_of(problem.axes, problem.axes + resize::kAxes, [](auto& map) { return map.is_identity(); })) {
-    target.copy_(source);
+    KernelLog::note("aten::copy_", target.element_size());
+target.copy_(source);
   } else if (picks && from == to) {
-    run_on(source.device(), [&] { resize::pick_cpu(problem); }, [&](auto& call) { resize::pick_cuda(problem, call); });
+    run_on(
+        source.device(), [&] { resize::pick_cpu(problem); },
+        [&](auto& call) { resize::pick_cuda(problem, call); });
   } else {
-    run_on(source.device(), [&] { resize::blend_cpu(problem); }, [&](auto& call) { resize::blend_cuda(problem, call); });
+    run_on(
+        source.device(), [&] { resize::blend_cpu(problem); },
+        [&](auto& call) { resize::blend_cuda(problem, call); });
   }
 }
 
 // On the CPU, uint8 images are resized in fixed point, and PyTorch's own kernel defines the bits.
-Tensor resize_image_with_aten(const Tensor& input, SymIntArrayRef output_size, Filter filter, bool align_corners,
-                              ScaleFactors scales, bool antialias) {
-  const auto kernel = filter == Filter::kLinear
-                          ? (antialias ? at::cpu::_upsample_bilinear2d_aa_symint : at::cpu::upsample_bilinear2d_symint)
-                          : (antialias ? at::cpu::_upsample_bicubic2d_aa_symint : at::cpu::upsample_bicubic2d_symint);
+Tensor resize_image_with_aten(const Tensor& input, SymIntArrayRef output_size, Filter filter,
+                              bool align_corners, ScaleFactors scales, bool antialias) {
+  const auto kernel =
+      filter == Filter::kLinear
+          ? (antialias ? at::cpu::_upsample_bilinear2d_aa_symint : at::cpu::upsample_bilinear2d_symint)
+          : (antialias ? at::cpu::_upsample_bicubic2d_aa_symint : at::cpu::upsample_bicubic2d_symint);
   const auto scale = [&](int axis) { return scales ? std::make_optional((*scales)[axis]) : std::nullopt; };
-  return kernel(input, output_size, align_corners, scale(0), scale(1));
+  KernelLog::note("aten uint8 resize", 1);
+return kernel(input, output_size, align_corners, scale(0), scale(1));
 }
 
 bool is_real_float(at::ScalarType dtype) { return dtype != at::kByte && element_type_of(dtype); }
 
 at::ScalarType result_dtype(const char* op, const Tensor& source, std::optional<at::ScalarType> out_dtype) {
   const at::ScalarType dtype = out_dtype.value_or(source.scalar_type());
-  TORCH_CHECK_NOT_IMPLEMENTED(dtype == source.scalar_type() || (is_real_float(dtype) && !source.is_complex()), op,
-                              ": expected out_dtype to be the input's dtype or, for a real input, float16, bfloat16, "
-                              "float32 or float64, got ", dtype, " for ", source.scalar_type());
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      dtype == source.scalar_type() || (is_real_float(dtype) && !source.is_complex()), op,
+      ": expected out_dtype to be the input's dtype or, for a real input, float16, bfloat16, "
+      "float32 or float64, got ",
+      dtype, " for ", source.scalar_type());
   return dtype;
 }
 
-SymIntArrayRef spatial_size_of(const Tensor& tensor) { return tensor.sym_sizes().slice(std::min<int64_t>(2, tensor.dim())); }
+SymIntArrayRef spatial_size_of(const Tensor& tensor) {
+  return tensor.sym_sizes().slice(std::min<int64_t>(2, tensor.dim()));
+}
 
 }  // namespace
 
 Tensor interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_view mode, bool align_corners,
                    ScaleFactors scale_factors, bool antialias, std::optional<at::ScalarType> out_dtype) {
-  const ResizeGeometry geometry("interpolate", input, spatial_size_of(input), output_size, mode, align_corners,
-                                scale_factors, antialias);
+  const ResizeGeometry geometry("interpolate", input, spatial_size_of(input), output_size, mode,
+                                align_corners, scale_factors, antialias);
   const Filter filter = geometry.filter();
-  TORCH_CHECK_NOT_IMPLEMENTED(geometry.is_nearest() || element_type_of(input.scalar_type()), "interpolate: mode '", mode,
-                              "' expected a uint8, float16, bfloat16, float32 or float64 input, got ", input.scalar_type());
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      geometry.is_nearest() || element_type_of(input.scalar_type()), "interpolate: mode '", mode,
+      "' expected a uint8, float16, bfloat16, float32 or float64 input, got ", input.scalar_type());
   const at::ScalarType dtype = result_dtype("interpolate", input, out_dtype);
   if (input.is_cpu() && dtype == at::kByte && input.dim() == 4 && input.numel() > 0 &&
       (filter == Filter::kLinear || filter == Filter::kCubic)) {
     return resize_image_with_aten(input, output_size, filter, align_corners, scale_factors, antialias);
   }
-  Tensor output = allocate_resized(input, output_size, dtype, output_is_channels_last(input, filter == Filter::kArea));
+  Tensor output =
+      allocate_resized(input, output_size, dtype, output_is_channels_last(input, filter == Filter::kArea));
   if (needs_kernel(output)) run_kernel(input, output, geometry, Direction::kForward);
   return output;
 }
@@ -103,14 +123,15 @@ Tensor interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_
 Tensor interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size, std::string_view mode,
                             bool align_corners, ScaleFactors scale_factors, bool antialias,
                             std::optional<at::ScalarType> out_dtype, std::optional<bool> channels_last) {
-  const ResizeGeometry geometry("interpolate_backward", grad_output, input_size, spatial_size_of(grad_output), mode,
-                                align_corners, scale_factors, antialias);
-  TORCH_CHECK_NOT_IMPLEMENTED(is_real_float(grad_output.scalar_type()),
-                              "interpolate_backward: expected a float16, bfloat16, float32 or float64 gradient, got ",
-                              grad_output.scalar_type());
-  Tensor grad_input =
-      allocate_resized(grad_output, input_size, result_dtype("interpolate_backward", grad_output, out_dtype),
-                       channels_last ? *channels_last : gradient_is_channels_last(grad_output, geometry.filter()));
+  const ResizeGeometry geometry("interpolate_backward", grad_output, input_size, spatial_size_of(grad_output),
+                                mode, align_corners, scale_factors, antialias);
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      is_real_float(grad_output.scalar_type()),
+      "interpolate_backward: expected a float16, bfloat16, float32 or float64 gradient, got ",
+      grad_output.scalar_type());
+  Tensor grad_input = allocate_resized(
+      grad_output, input_size, result_dtype("interpolate_backward", grad_output, out_dtype),
+      channels_last ? *channels_last : gradient_is_channels_last(grad_output, geometry.filter()));
   if (!needs_kernel(grad_input)) return grad_input;
   if (grad_output.numel() == 0) return grad_input.zero_();
   run_kernel(grad_output, grad_input, geometry, Direction::kBackward);
@@ -123,46 +144,49 @@ const auto& forward_op() { return autograd::handle<interpolate>("indexops::inter
 const auto& backward_op() { return autograd::handle<interpolate_backward>("indexops::interpolate_backward"); }
 
 Tensor interpolate_autograd(c10::DispatchKeySet keys, const Tensor& input, SymIntArrayRef output_size,
-                            std::string_view mode, bool align_corners, ScaleFactors scale_factors, bool antialias,
-                            std::optional<at::ScalarType> out_dtype) {
-  Tensor output = autograd::below_autograd(forward_op(), keys, input, output_size, mode, align_corners, scale_factors,
-                                           antialias, out_dtype);
+                            std::string_view mode, bool align_corners, ScaleFactors scale_factors,
+                            bool antialias, std::optional<at::ScalarType> out_dtype) {
+  Tensor output = autograd::below_autograd(forward_op(), keys, input, output_size, mode, align_corners,
+                                           scale_factors, antialias, out_dtype);
   if (autograd::needs_grad(input)) {
-    const auto channels_last = mode == "area" ? std::make_optional(looks_channels_last(output.dim() == 3 ? output.unsqueeze(2) : output)) : std::nullopt;
+    const auto channels_last =
+        mode == "area" ? std::make_optional(output_is_channels_last(input, true)) : std::nullopt;
     autograd::prepare_history(
         "InterpolateBackward",
-        {{input, backward_op(), {mode, align_corners, scale_factors, antialias, input.scalar_type(), channels_last}}}, {},
-        spatial_size_of(input))(output);
+        {{input,
+          backward_op(),
+          {mode, align_corners, scale_factors, antialias, input.scalar_type(), channels_last}}},
+        {}, spatial_size_of(input))(output);
   }
-  if (const Tensor& tangent = autograd::tangent_of(input); tangent.defined()) {
-    output._set_fw_grad(
-        forward_op().call(tangent, output_size, mode, align_corners, scale_factors, antialias, out_dtype), 0, false);
-  }
+  autograd::push_tangent(output, forward_op(), input, output_size, mode, align_corners, scale_factors,
+                         antialias, out_dtype);
   return output;
 }
 
-Tensor interpolate_backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_output, SymIntArrayRef input_size,
-                                     std::string_view mode, bool align_corners, ScaleFactors scale_factors,
-                                     bool antialias, std::optional<at::ScalarType> out_dtype,
+Tensor interpolate_backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_output,
+                                     SymIntArrayRef input_size, std::string_view mode, bool align_corners,
+                                     ScaleFactors scale_factors, bool antialias,
+                                     std::optional<at::ScalarType> out_dtype,
                                      std::optional<bool> channels_last) {
-  Tensor grad_input = autograd::below_autograd(backward_op(), keys, grad_output, input_size, mode, align_corners,
-                                               scale_factors, antialias, out_dtype, channels_last);
+  Tensor grad_input =
+      autograd::below_autograd(backward_op(), keys, grad_output, input_size, mode, align_corners,
+                               scale_factors, antialias, out_dtype, channels_last);
   if (autograd::needs_grad(grad_output)) {
-    autograd::prepare_history(
-        "InterpolateBackwardBackward",
-        {{grad_output, forward_op(), {mode, align_corners, scale_factors, antialias, grad_output.scalar_type()}}}, {},
-        spatial_size_of(grad_output))(grad_input);
+    autograd::prepare_history("InterpolateBackwardBackward",
+                              {{grad_output,
+                                forward_op(),
+                                {mode, align_corners, scale_factors, antialias, grad_output.scalar_type()}}},
+                              {}, spatial_size_of(grad_output))(grad_input);
   }
-  if (const Tensor& tangent = autograd::tangent_of(grad_output); tangent.defined()) {
-    grad_input._set_fw_grad(backward_op().call(tangent, input_size, mode, align_corners, scale_factors, antialias,
-                                               out_dtype, channels_last), 0, false);
-  }
+  autograd::push_tangent(grad_input, backward_op(), grad_output, input_size, mode, align_corners,
+                         scale_factors, antialias, out_dtype, channels_last);
   return grad_input;
 }
 
 // PyTorch casts half inputs to float32 first. Reading them directly gives the same result without the copy.
-Tensor interpolate_autocast(const Tensor& input, SymIntArrayRef output_size, std::string_view mode, bool align_corners,
-                            ScaleFactors scale_factors, bool antialias, std::optional<at::ScalarType> out_dtype) {
+Tensor interpolate_autocast(const Tensor& input, SymIntArrayRef output_size, std::string_view mode,
+                            bool align_corners, ScaleFactors scale_factors, bool antialias,
+                            std::optional<at::ScalarType> out_dtype) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const bool is_half = input.scalar_type() == at::kHalf || input.scalar_type() == at::kBFloat16;
   const bool widens = input.is_cpu() ? mode == "area" && input.dim() == 5 : mode != "area";
@@ -178,15 +202,15 @@ void register_kernels(torch::Library& m) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(indexops, m) {
-  m.def(
-      "interpolate(Tensor input, SymInt[] output_size, str mode='nearest', bool align_corners=False, "
-      "float[]? scale_factors=None, bool antialias=False, ScalarType? out_dtype=None) -> Tensor",
-      {at::Tag::pt2_compliant_tag});
-  m.def(
-      "interpolate_backward(Tensor grad_output, SymInt[] input_size, str mode='nearest', bool align_corners=False, "
-      "float[]? scale_factors=None, bool antialias=False, ScalarType? out_dtype=None, bool? channels_last=None) "
-      "-> Tensor",
-      {at::Tag::pt2_compliant_tag});
+  define(m,
+         "interpolate(Tensor input, SymInt[] output_size, str mode='nearest', bool align_corners=False, "
+         "float[]? scale_factors=None, bool antialias=False, ScalarType? out_dtype=None) -> Tensor");
+  define(m,
+         "interpolate_backward(Tensor grad_output, SymInt[] input_size, str mode='nearest', bool "
+         "align_corners=False, "
+         "float[]? scale_factors=None, bool antialias=False, ScalarType? out_dtype=None, bool? "
+         "channels_last=None) "
+         "-> Tensor");
   m.impl("interpolate", c10::DispatchKey::Autograd, TORCH_FN(interpolate_autograd));
   m.impl("interpolate_backward", c10::DispatchKey::Autograd, TORCH_FN(interpolate_backward_autograd));
   m.impl("interpolate", c10::DispatchKey::AutocastCUDA, TORCH_FN(interpolate_autocast));

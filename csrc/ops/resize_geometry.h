@@ -15,7 +15,9 @@ class ResizeGeometry {
                  std::string_view mode, bool align_corners, ScaleFactors scale_factors, bool antialias);
 
   resize::Filter filter() const { return filter_; }
-  bool is_nearest() const { return filter_ == resize::Filter::kNearest || filter_ == resize::Filter::kNearestExact; }
+  bool is_nearest() const {
+    return filter_ == resize::Filter::kNearest || filter_ == resize::Filter::kNearestExact;
+  }
 
   // The rules that eager PyTorch follows for `input`, its same-size shortcuts included.
   std::array<resize::AxisRule, resize::kAxes> rules(at::Device device, bool is_double) const;

@@ -6,6 +6,9 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "kernels/common/kernel_log.h"
+#include "switch/switch.h"
+
 namespace indexops {
 namespace {
 
@@ -19,6 +22,12 @@ std::optional<int64_t> plain_int(PyObject* object) {
 std::optional<double> plain_float(PyObject* object) {
   if (PyFloat_CheckExact(object)) return PyFloat_AS_DOUBLE(object);
   return plain_int(object);
+}
+
+// An implicit conversion would turn an empty optional into None.
+template <class T>
+std::optional<c10::IValue> boxed(std::optional<T> value) {
+  return value ? std::make_optional(c10::IValue(*value)) : std::nullopt;
 }
 
 template <class T>
@@ -45,18 +54,19 @@ std::optional<c10::IValue> plain_value(PyObject* object, const c10::Type& type) 
       return plain_value(object, *type.containedType(0));
     case c10::TypeKind::IntType:
     case c10::TypeKind::SymIntType:
-      return plain_int(object);
+      return boxed(plain_int(object));
     case c10::TypeKind::FloatType:
-      return plain_float(object);
+      return boxed(plain_float(object));
     case c10::TypeKind::NumberType:
       if (PyFloat_CheckExact(object)) return PyFloat_AS_DOUBLE(object);
-      if (PyLong_CheckExact(object)) return plain_int(object);
+      if (PyLong_CheckExact(object)) return boxed(plain_int(object));
       [[fallthrough]];
     case c10::TypeKind::BoolType:
       if (PyBool_Check(object)) return object == Py_True;
       break;
     case c10::TypeKind::StringType:
-      if (PyUnicode_CheckExact(object) && PyUnicode_IS_ASCII(object)) return std::string(PyUnicode_AsUTF8(object), PyUnicode_GET_LENGTH(object));
+      if (PyUnicode_CheckExact(object) && PyUnicode_IS_ASCII(object))
+        return std::string(PyUnicode_AsUTF8(object), PyUnicode_GET_LENGTH(object));
       break;
     case c10::TypeKind::ScalarTypeType:
       if (THPDtype_Check(object)) return reinterpret_cast<THPDtype*>(object)->scalar_type;
@@ -75,7 +85,8 @@ PyObject* call_op(PyObject* capsule, PyObject* const* objects, Py_ssize_t count)
   HANDLE_TH_ERRORS
   const auto& op = *static_cast<const c10::OperatorHandle*>(PyCapsule_GetPointer(capsule, nullptr));
   const std::vector<c10::Argument>& arguments = op.schema().arguments();
-  if (static_cast<size_t>(count) != arguments.size() || at::impl::torch_function_mode_enabled()) Py_RETURN_NOTIMPLEMENTED;
+  if (static_cast<size_t>(count) != arguments.size() || at::impl::torch_function_mode_enabled())
+    Py_RETURN_NOTIMPLEMENTED;
   torch::jit::Stack stack;
   stack.reserve(count);
   for (Py_ssize_t i = 0; i < count; ++i) {
@@ -95,7 +106,8 @@ PyObject* call_op(PyObject* capsule, PyObject* const* objects, Py_ssize_t count)
 }
 
 pybind11::object fast_entry(const std::string& name, const std::string& overload) {
-  static PyMethodDef method{"call_op", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_op)), METH_FASTCALL};
+  static PyMethodDef method{"call_op", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_op)),
+                            METH_FASTCALL};
   const pybind11::capsule op(
       new c10::OperatorHandle(c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload.c_str())),
       [](void* pointer) { delete static_cast<c10::OperatorHandle*>(pointer); });
@@ -105,4 +117,14 @@ pybind11::object fast_entry(const std::string& name, const std::string& overload
 }  // namespace
 }  // namespace indexops
 
-PYBIND11_MODULE(_C, module) { module.def("fast_entry", indexops::fast_entry); }
+PYBIND11_MODULE(_C, module) {
+  module.def("fast_entry", indexops::fast_entry);
+  module.def("set_overrides", indexops::set_overrides);
+  module.def("start_log", indexops::KernelLog::start);
+  module.def("stop_log", [] {
+    const indexops::KernelLog::Record record = indexops::KernelLog::stop();
+    pybind11::list entries;
+    for (const auto& entry : record.entries) entries.append(pybind11::make_tuple(entry.kernel, entry.pack_bytes, entry.sum_bytes));
+    return pybind11::make_tuple(entries, record.workspace_bytes);
+  });
+}

@@ -11,6 +11,7 @@
 
 #include "kernels/common/cuda_context.h"
 #include "kernels/common/element_type.h"
+#include "kernels/common/kernel_log.h"
 #include "kernels/common/words.h"
 
 namespace indexops::cuda {
@@ -34,10 +35,11 @@ void launch(void (*kernel)(Params), int64_t blocks, int threads, int shared_byte
 }
 
 template <int Bytes>
-using Bits = std::conditional_t<
-    Bytes == 1, unsigned char,
-    std::conditional_t<Bytes == 2, unsigned short,
-                       std::conditional_t<Bytes == 4, unsigned, std::conditional_t<Bytes == 8, uint2, uint4>>>>;
+using Bits =
+    std::conditional_t<Bytes == 1, unsigned char,
+                       std::conditional_t<Bytes == 2, unsigned short,
+                                          std::conditional_t<Bytes == 4, unsigned,
+                                                             std::conditional_t<Bytes == 8, uint2, uint4>>>>;
 
 template <class To, class From>
 __device__ __forceinline__ To bit_cast(From from) {
@@ -59,13 +61,33 @@ __device__ __forceinline__ void store(void* address, T value) {
   *static_cast<Bits<sizeof(T)>*>(address) = bit_cast<Bits<sizeof(T)>>(value);
 }
 
-// pointer + offset, hidden from the optimiser, which would otherwise keep a pointer per access alive across loops.
+// pointer + offset, hidden from the optimiser, which would otherwise keep a pointer per access alive across
+// loops.
 template <class T>
 __device__ __forceinline__ T* advance(T* pointer, int offset) {
   T* result;
   asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(result) : "r"(offset), "n"(sizeof(T)), "l"(pointer));
   return result;
 }
+
+// The block's dynamic shared memory. Construct it where the whole warp is active.
+class SharedMemory {
+ public:
+  __device__ SharedMemory() {
+    extern __shared__ __align__(16) char memory[];
+    // The shuffle keeps the address in a register; the compiler would otherwise derive it afresh at every
+    // use.
+    address_ = __shfl_sync(kWholeWarp, static_cast<unsigned>(__cvta_generic_to_shared(memory)), 0);
+  }
+
+  template <class T>
+  __device__ T* at(unsigned byte_offset) const {
+    return static_cast<T*>(__cvta_shared_to_generic(address_ + byte_offset));
+  }
+
+ private:
+  unsigned address_;
+};
 
 // Division by a value known only inside the block. Exact while both numbers are below 2^15.
 class SmallDivisor {
@@ -112,7 +134,8 @@ template <class Real, class T, int N>
 __device__ __forceinline__ Real widen(const Pack<T, N>& pack, int index) {
   if constexpr (std::is_same_v<T, uint8_t> && N >= 4) {
     const unsigned word = bit_cast<Pack<unsigned, N / 4>>(pack).values[index / 4];
-    return __uint_as_float(__byte_perm(word, __float_as_uint(kIntegerShift), 0x7440 + index % 4)) - kIntegerShift;
+    return __uint_as_float(__byte_perm(word, __float_as_uint(kIntegerShift), 0x7440 + index % 4)) -
+           kIntegerShift;
   } else if constexpr (std::is_same_v<T, __nv_bfloat16> && N >= 2) {
     const unsigned word = bit_cast<Pack<unsigned, N / 2>>(pack).values[index / 2];
     return __uint_as_float(index % 2 ? word & 0xffff0000 : word << 16);

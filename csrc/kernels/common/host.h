@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "kernels/common/element_type.h"
+#include "kernels/common/kernel_log.h"
 
 namespace indexops::cpu {
 

@@ -1,4 +1,5 @@
-// Chooses the CUDA kernels for a blend: one launch of the tile kernel, after a pass for each axis that it cannot take.
+// Chooses the CUDA kernels for a blend: one launch of the tile kernel, after a pass for each axis that it
+// cannot take.
 #include "kernels/resize/long_axis_kernel.cuh"
 #include "kernels/resize/table_cache.cuh"
 #include "kernels/resize/tile_kernel.cuh"
@@ -21,7 +22,8 @@ bool fits_tiles(const Problem& problem, int axis) {
 template <class Real>
 Operand allocate_sums(const Problem& problem, int axis, Context& context) {
   Operand sums{nullptr, sizeof(Real) == 8 ? ElementType::kDouble : ElementType::kFloat, sizeof(Real)};
-  const bool channels_inside = problem.has_channels_inside(problem.source) && problem.channels <= kMaxPixelStride;
+  const bool channels_inside =
+      problem.has_channels_inside(problem.source) && problem.channels <= kMaxPixelStride;
   int64_t elements = channels_inside ? problem.channels : 1;
   for (int a = kWidth; a >= kDepth; --a) {
     sums.strides[a] = elements;
@@ -40,7 +42,8 @@ void blend(Problem problem, Context& context) {
     const TapTable<Real> table = device_tables<Real>(problem, context)[axis];
     Problem pass = problem;
     problem.axes[axis] = AxisMap::identity(problem.axes[axis].target_size());
-    const bool last = std::all_of(problem.axes, problem.axes + kAxes, [](auto& map) { return map.is_identity(); });
+    const bool last =
+        std::all_of(problem.axes, problem.axes + kAxes, [](auto& map) { return map.is_identity(); });
     if (!last) problem.source = pass.target = allocate_sums<Real>(pass, axis, context);
     launch_long_axis(pass, axis, table, context.stream);
     if (last) return;

@@ -1,5 +1,6 @@
-// The blending modes on the CPU, in the steps of the CUDA tile kernel: load lines, resample their width, and, if
-// rows grow, blend rows. Pixels too narrow to fill a vector cross the width taps eight lines at a time, transposed.
+// The blending modes on the CPU, in the steps of the CUDA tile kernel: load lines, resample their width, and,
+// if rows grow, blend rows. Pixels too narrow to fill a vector cross the width taps eight lines at a time,
+// transposed.
 #include <vector>
 
 #include "kernels/resize/host_rows.h"
@@ -21,7 +22,8 @@ class TileBlender {
         height_(HostTable<Real>::of(problem.axes[kHeight])),
         width_(HostTable<Real>::of(problem.axes[kWidth])) {
     const AxisMap &height = problem.axes[kHeight], &width = problem.axes[kWidth];
-    const bool channels_inside = problem.has_channels_inside(problem.shrinks() ? problem.source : problem.target);
+    const bool channels_inside =
+        problem.has_channels_inside(problem.shrinks() ? problem.source : problem.target);
     channels_ = channels_inside ? problem.channels : 1;
     planes_ = problem.channels / channels_;
     slabs_ = problem.batch * planes_ * problem.axes[kDepth].target_size();
@@ -31,7 +33,8 @@ class TileBlender {
     tile_columns_ = even_part(width.target_size(), std::max<int64_t>(8, kRowSums / widest));
     loaded_pitch_ = round_up(width.span(tile_columns_) * channels_, kVectorLanes) + kVectorLanes;
     resampled_pitch_ = round_up(tile_columns_ * channels_, kVectorLanes) + kVectorLanes;
-    const int64_t lines = std::clamp<int64_t>(kTileSums / resampled_pitch_, kVectorLanes, 64) / kVectorLanes * kVectorLanes;
+    const int64_t lines =
+        std::clamp<int64_t>(kTileSums / resampled_pitch_, kVectorLanes, 64) / kVectorLanes * kVectorLanes;
     // When rows grow, neighbouring tiles both load the rows that their windows share.
     const int64_t loaded = rows_grow_ ? std::max<int64_t>(lines, 4 * height.usual_taps()) : lines;
     const double rows = rows_grow_ ? (loaded - height.max_taps()) / height.sources_per_target() + 1 : loaded;
@@ -46,7 +49,8 @@ class TileBlender {
     const int64_t tiles = ceil_div(slabs_, tile_slabs_) * row_tiles_ * column_tiles_;
     const int64_t taps = rows_grow_ ? 1 : problem_.axes[kHeight].usual_taps();
     const int64_t work = tile_slabs_ * tile_rows_ * std::max(loaded_pitch_ * taps, resampled_pitch_);
-    cpu::parallel_for(tiles, cpu::grain_for(work), [&](int64_t begin, int64_t end) {
+    KernelLog::note("resize_blend_cpu", kVectorLanes * problem_.source.element_bytes, sizeof(Sum));
+cpu::parallel_for(tiles, cpu::grain_for(work), [&](int64_t begin, int64_t end) {
       Buffers buffers(*this);
       for (int64_t tile = begin; tile < end; ++tile) make_tile(tile, buffers);
     });
@@ -62,7 +66,8 @@ class TileBlender {
       const int64_t group = blender.transposes() ? kVectorLanes : 1;
       const int64_t loaded_sums = group * blender.loaded_pitch_, pitch = blender.resampled_pitch_;
       memory.resize(2 * loaded_sums + (group + 1 + round_up(lines, group)) * pitch);
-      loaded = memory.data();
+      KernelLog::note_workspace(memory.size() * sizeof(Sum));
+loaded = memory.data();
       loaded_transposed = loaded + loaded_sums;
       resampled_transposed = loaded_transposed + loaded_sums;
       blended = resampled_transposed + group * pitch;
@@ -84,7 +89,8 @@ class TileBlender {
       return Window{first, std::min(size, total - first)};
     };
     const Window columns = cut(index % column_tiles_, tile_columns_, problem_.axes[kWidth].target_size());
-    const Window rows = cut(index / column_tiles_ % row_tiles_, tile_rows_, problem_.axes[kHeight].target_size());
+    const Window rows =
+        cut(index / column_tiles_ % row_tiles_, tile_rows_, problem_.axes[kHeight].target_size());
     const int64_t first_slab = index / column_tiles_ / row_tiles_ * tile_slabs_;
     const int slabs = std::min(tile_slabs_, slabs_ - first_slab);
     const Window source_columns = width_->covered_by(columns.first, columns.count);
@@ -94,14 +100,18 @@ class TileBlender {
     for (int first = 0; first < lines; first += group) {
       const auto for_each_line = [&](auto visit) {
         for (int line = first; line < std::min(first + group, lines); ++line) {
-          visit(line - first, first_slab + line / loaded_rows.count, loaded_rows.first + line % loaded_rows.count);
+          visit(line - first, first_slab + line / loaded_rows.count,
+                loaded_rows.first + line % loaded_rows.count);
         }
       };
-      for_each_line([&](int i, int64_t slab, int row) { load(buffers.loaded + i * loaded_pitch_, slab, row, source_columns); });
+      for_each_line([&](int i, int64_t slab, int row) {
+        load(buffers.loaded + i * loaded_pitch_, slab, row, source_columns);
+      });
       Sum* resampled = buffers.resampled + (rows_grow_ ? first * resampled_pitch_ : 0);
       resample(buffers, resampled, source_columns.count, columns);
       if (rows_grow_) continue;
-      for_each_line([&](int i, int64_t slab, int row) { store(resampled + i * resampled_pitch_, slab, row, columns); });
+      for_each_line(
+          [&](int i, int64_t slab, int row) { store(resampled + i * resampled_pitch_, slab, row, columns); });
     }
     for (int slab = 0; rows_grow_ && slab < slabs; ++slab) {
       for (int row = rows.first; row < rows.end(); ++row) {
@@ -110,8 +120,8 @@ class TileBlender {
         const RowShape shape(1, round_up(columns.count * channels_, kVectorLanes), 0, 1);
         if (taps.count == 0) std::fill_n(buffers.blended, shape.channels, Sum(0));
         cpu::vectorized([&] {
-          add_rows(buffers.blended, true, buffers.resampled + line * resampled_pitch_, resampled_pitch_, shape,
-                   height_->weights(row), taps.count, Sum(1));
+          add_rows(buffers.blended, true, buffers.resampled + line * resampled_pitch_, resampled_pitch_,
+                   shape, height_->weights(row), taps.count, Sum(1));
         });
         store(buffers.blended, first_slab + slab, row, columns);
       }
@@ -124,14 +134,15 @@ class TileBlender {
     const Operand& source = problem_.source;
     const int slice = slab % problem_.axes[kDepth].target_size();
     const Window slices = depth_->window(slice), rows = rows_grow_ ? Window{row, 1} : height_->window(row);
-    if (slices.count == 0 || rows.count == 0) return void(std::fill_n(sums, columns.count * channels_, Sum(0)));
+    if (slices.count == 0 || rows.count == 0)
+      return void(std::fill_n(sums, columns.count * channels_, Sum(0)));
     const RowShape shape(columns.count, channels_, source.strides[kWidth], source.channel_stride);
     const int64_t offset = offset_of(source, slab, slices.first, rows.first, columns.first);
     const Real* weights = rows_grow_ ? kWholeRow : height_->weights(row);
     with_type(source, [&](const auto* data) {
       for (int tap = 0; tap < slices.count; ++tap) {
-        add_rows(sums, tap == 0, data + offset + tap * source.strides[kDepth], source.strides[kHeight], shape, weights,
-                 rows.count, Sum(depth_->weights(slice)[tap]));
+        add_rows(sums, tap == 0, data + offset + tap * source.strides[kDepth], source.strides[kHeight], shape,
+                 weights, rows.count, Sum(depth_->weights(slice)[tap]));
       }
     });
   }
@@ -140,15 +151,19 @@ class TileBlender {
     cpu::vectorized([&] {
       if (!transposes()) return resample_pixels(buffers.loaded, resampled, channels_, *width_, columns);
       for (int64_t i = 0; i < source_columns * channels_; i += kVectorLanes) {
-        transpose_block(buffers.loaded + i, loaded_pitch_, buffers.loaded_transposed + i * kVectorLanes, kVectorLanes);
+        transpose_block(buffers.loaded + i, loaded_pitch_, buffers.loaded_transposed + i * kVectorLanes,
+                        kVectorLanes);
       }
       if (channels_ == 1) {  // a constant pixel size removes the innermost loop
-        resample_pixels(buffers.loaded_transposed, buffers.resampled_transposed, kVectorLanes, *width_, columns);
+        resample_pixels(buffers.loaded_transposed, buffers.resampled_transposed, kVectorLanes, *width_,
+                        columns);
       } else {
-        resample_pixels(buffers.loaded_transposed, buffers.resampled_transposed, channels_ * kVectorLanes, *width_, columns);
+        resample_pixels(buffers.loaded_transposed, buffers.resampled_transposed, channels_ * kVectorLanes,
+                        *width_, columns);
       }
       for (int64_t i = 0; i < columns.count * channels_; i += kVectorLanes) {
-        transpose_block(buffers.resampled_transposed + i * kVectorLanes, kVectorLanes, resampled + i, resampled_pitch_);
+        transpose_block(buffers.resampled_transposed + i * kVectorLanes, kVectorLanes, resampled + i,
+                        resampled_pitch_);
       }
     });
   }
@@ -156,10 +171,12 @@ class TileBlender {
   void store(const Sum* sums, int64_t slab, int row, Window columns) const {
     const Operand& target = problem_.target;
     const RowShape shape(columns.count, channels_, target.strides[kWidth], target.channel_stride);
-    const int64_t offset = offset_of(target, slab, slab % problem_.axes[kDepth].target_size(), row, columns.first);
+    const int64_t offset =
+        offset_of(target, slab, slab % problem_.axes[kDepth].target_size(), row, columns.first);
     with_type(target, [&](auto* data) {
       using T = std::remove_pointer_t<decltype(data)>;
-      shape.for_each([sums, start = data + offset](int64_t i, int64_t at) { start[at] = cpu::narrow<T>(sums[i]); });
+      shape.for_each(
+          [sums, start = data + offset](int64_t i, int64_t at) { start[at] = cpu::narrow<T>(sums[i]); });
     });
   }
 

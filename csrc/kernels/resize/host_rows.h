@@ -52,8 +52,8 @@ struct RowShape {
 
 // sums = (or +=) scale * the weighted sum of `count` rows. Two rows per pass halve the traffic on `sums`.
 template <class Sum, class T, class Real>
-void add_rows(Sum* sums, bool overwrite, const T* row, int64_t row_stride, const RowShape& shape, const Real* weights,
-              int count, Sum scale) {
+void add_rows(Sum* sums, bool overwrite, const T* row, int64_t row_stride, const RowShape& shape,
+              const Real* weights, int count, Sum scale) {
   for (int tap = 0; tap < count; tap += 2, row += 2 * row_stride, overwrite = false) {
     const auto pass = [&](auto term) {
       if (overwrite) return shape.for_each([=](int64_t i, int64_t at) { sums[i] = term(at); });
@@ -96,10 +96,11 @@ void transpose_block(const Sum* from, int64_t from_pitch, Sum* to, int64_t to_pi
   for (int i = 0; i < kVectorLanes; ++i) std::memcpy(to + i * to_pitch, &b[i], sizeof(Register));
 }
 
-// The width taps on a row whose pixels are `pixel_sums` adjacent sums. It reads and writes whole vectors, so both
-// rows need a vector of padding.
+// The width taps on a row whose pixels are `pixel_sums` adjacent sums. It reads and writes whole vectors, so
+// both rows need a vector of padding.
 template <class Sum, class Real>
-void resample_pixels(const Sum* from, Sum* to, int64_t pixel_sums, const HostTable<Real>& table, Window targets) {
+void resample_pixels(const Sum* from, Sum* to, int64_t pixel_sums, const HostTable<Real>& table,
+                     Window targets) {
   const int origin = table.window(targets.first).first;
   for (int target = targets.first; target < targets.end(); ++target, to += pixel_sums) {
     const Window taps = table.window(target);

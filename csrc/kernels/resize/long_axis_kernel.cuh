@@ -1,6 +1,6 @@
 // Resamples a single axis whose windows are too long for a tile. The threads of a block are split between
-// neighbouring targets and the taps of each, and add their partial sums as a tree, which also keeps a sum over
-// millions of taps accurate.
+// neighbouring targets and the taps of each, and add their partial sums as a tree, which also keeps a sum
+// over millions of taps accurate.
 #pragma once
 
 #include "kernels/common/device.cuh"
@@ -66,7 +66,8 @@ __global__ void resize_long_axis_kernel(const __grid_constant__ LongAxisParams<R
   const Window taps = p.table.windows[target];
   const int64_t stride = p.dimensions[p.resampled].source_stride;
   with_storage<Real>(p.source.type, [&](auto sample) {
-    const auto* source = static_cast<const decltype(sample)*>(p.source.data) + source_offset + taps.first * stride;
+    const auto* source =
+        static_cast<const decltype(sample)*>(p.source.data) + source_offset + taps.first * stride;
     partial_sums[threadIdx.x] =
         sum_taps(source, stride, p.table, target, active ? taps.count : 0, share, kLongAxisThreads / p.lanes);
   });
@@ -112,7 +113,8 @@ void launch_long_axis(const Problem& problem, int axis, const TapTable<Real>& ta
                                         problem.axes[axis].max_taps() < 8 * kLongAxisThreads / p.lanes)) {
     p.lanes *= 2;
   }
-  launch(resize_long_axis_kernel<Real>, ceil_div(p.targets, p.lanes), kLongAxisThreads, 0, stream, p);
+  KernelLog::note("resize_long_axis_kernel", source.element_bytes, sizeof(Real));
+launch(resize_long_axis_kernel<Real>, ceil_div(p.targets, p.lanes), kLongAxisThreads, 0, stream, p);
 }
 
 }  // namespace indexops::resize

@@ -1,5 +1,5 @@
-// The nearest modes, forward. A thread gathers up to 16 bytes of a target row and walks down a few rows, storing
-// the same registers again for as long as the source row stays the same. It needs no table.
+// The nearest modes, forward. A thread gathers up to 16 bytes of a target row and walks down a few rows,
+// storing the same registers again for as long as the source row stays the same. It needs no table.
 #include "kernels/common/device.cuh"
 #include "kernels/resize/pick_layout.h"
 
@@ -9,7 +9,7 @@ namespace {
 using namespace cuda;
 
 constexpr int kThreads = 128;
-constexpr int kMinThreads = 1 << 17;  // shorter walks until the card is full
+constexpr int kMinThreads = 1 << 17;   // shorter walks until the card is full
 constexpr int kMinWalkRowBytes = 128;  // a warp on shorter rows would scatter its stores
 
 struct PickParams {
@@ -49,16 +49,18 @@ __global__ void resize_pick_kernel(const __grid_constant__ PickParams p) {
     int64_t image = slab;
     const int slice = p.slices.value() > 1 ? p.depth.nearest(p.slices.peel(image)) : p.depth.nearest(0);
     const int64_t plane = p.planes.peel(image);
-    const char* start =
-        p.source + image * p.layout.batch_bytes + plane * p.layout.plane_bytes + slice * p.layout.axis_bytes[kDepth];
+    const char* start = p.source + image * p.layout.batch_bytes + plane * p.layout.plane_bytes +
+                        slice * p.layout.axis_bytes[kDepth];
     Pack<Word, Width> packs[kPacks];
 #pragma unroll 1
-    for (int held_row = -1; remaining > 0 && row < p.height.output_size; --remaining, ++row, target += p.row_words) {
+    for (int held_row = -1; remaining > 0 && row < p.height.output_size;
+         --remaining, ++row, target += p.row_words) {
       if (const int source_row = p.height.nearest(row); source_row != held_row) {
         held_row = source_row;
         const char* line = start + source_row * p.layout.axis_bytes[kHeight];
 #pragma unroll
-        for (int i = 0; i < kWords; ++i) packs[i / Width].values[i % Width] = load_readonly<Word>(line + offsets[i]);
+        for (int i = 0; i < kWords; ++i)
+          packs[i / Width].values[i % Width] = load_readonly<Word>(line + offsets[i]);
       }
 #pragma unroll
       for (int i = 0; i < kPacks; ++i) {
@@ -91,12 +93,16 @@ void pick_cuda(const Problem& problem, Context& context) {
     p.lanes = Divisor<int64_t>(lanes);
     const int width = common_alignment(kWords, p.row_words, address_of(p.target) / sizeof(Word));
     // The narrower the accesses, the more rows it takes to pay for working out a thread's offsets.
-    const int walk = p.row_words * sizeof(Word) < kMinWalkRowBytes ? 1 : std::max(2, width == kWords ? kWords / 2 : kWords);
+    const int walk = p.row_words * sizeof(Word) < kMinWalkRowBytes
+                         ? 1
+                         : std::max(2, width == kWords ? kWords / 2 : kWords);
     p.run_lines = std::clamp<int64_t>(lanes * p.lines / kMinThreads, 1, walk);
     const auto kernel = width == kWords ? resize_pick_kernel<Word, kWords>
                         : width >= 2    ? resize_pick_kernel<Word, std::min(2, kWords)>
                                         : resize_pick_kernel<Word, 1>;
-    launch(kernel, ceil_div(lanes * ceil_div(p.lines, p.run_lines), kThreads), kThreads, 0, context.stream, p);
+    KernelLog::note("resize_pick_kernel", (width == kWords ? kWords : std::min(width, 2)) * sizeof(Word));
+launch(kernel, ceil_div(lanes * ceil_div(p.lines, p.run_lines), kThreads), kThreads, 0, context.stream,
+           p);
   });
 }
 

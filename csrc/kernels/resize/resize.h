@@ -1,4 +1,5 @@
-// Resizing as the kernels see it: a [batch, channels, depth, height, width] array and one map per spatial axis.
+// Resizing as the kernels see it: a [batch, channels, depth, height, width] array and one map per spatial
+// axis.
 #pragma once
 
 #include "kernels/common/cuda_context.h"
@@ -16,7 +17,8 @@ struct Operand {
   int64_t batch_stride, channel_stride, strides[kAxes];  // in elements
 };
 
-// The source may have any strides. The target is dense, with its channels either outside or inside the pixels.
+// The source may have any strides. The target is dense, with its channels either outside or inside the
+// pixels.
 struct Problem {
   Operand source, target;
   int64_t batch, channels;
@@ -25,7 +27,9 @@ struct Problem {
   bool is_double() const { return target.type == ElementType::kDouble; }
 
   bool shrinks() const {
-    return axes[kDepth].sources_per_target() * axes[kHeight].sources_per_target() * axes[kWidth].sources_per_target() >= 1;
+    return axes[kDepth].sources_per_target() * axes[kHeight].sources_per_target() *
+               axes[kWidth].sources_per_target() >=
+           1;
   }
 
   bool has_channels_inside(const Operand& operand) const {

@@ -49,7 +49,8 @@ template <class Real>
 __global__ void build_tap_tables_kernel(const __grid_constant__ BuildParams<Real> params) {
   int64_t block = blockIdx.x;
   const auto* job = params.jobs;
-  for (; block >= job->window_blocks + job->weight_blocks; ++job) block -= job->window_blocks + job->weight_blocks;
+  for (; block >= job->window_blocks + job->weight_blocks; ++job)
+    block -= job->window_blocks + job->weight_blocks;
   const AxisMap map = job->map;
   if (block < job->window_blocks) {
     const int64_t target = block * kBuildThreads + threadIdx.x;
@@ -60,14 +61,16 @@ __global__ void build_tap_tables_kernel(const __grid_constant__ BuildParams<Real
   const int64_t output = (block - job->window_blocks) * (kBuildThreads / lanes) + threadIdx.x / lanes;
   if (output >= map.rule.output_size) return;
   job->table.write_weights(map, output, threadIdx.x % lanes, lanes, [&](double value) {
-    for (int distance = lanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kWholeWarp, value, distance);
+    for (int distance = lanes / 2; distance > 0; distance /= 2)
+      value += __shfl_xor_sync(kWholeWarp, value, distance);
     return value;
   });
 }
 
 template <class Real>
 void build(const BuildParams<Real>& params, cudaStream_t stream) {
-  if (params.count > 0) launch(build_tap_tables_kernel<Real>, params.blocks, kBuildThreads, 0, stream, params);
+  if (params.count > 0)
+    launch(build_tap_tables_kernel<Real>, params.blocks, kBuildThreads, 0, stream, params);
 }
 
 // Builds now rather than in the graph being captured, which then replays one kernel only.

@@ -1,7 +1,8 @@
 // An axis rule, or its transpose, written out as a table. The summing kernels read nothing else, so they know
 // neither the mode nor whether they compute a result or a gradient.
 //
-// "Input" and "output" name the sides of the forward map; "source" and "target" those of the map being applied.
+// "Input" and "output" name the sides of the forward map; "source" and "target" those of the map being
+// applied.
 #pragma once
 
 #include <cstddef>
@@ -48,7 +49,8 @@ struct AxisMap {
   INDEXOPS_HOST_DEVICE Window window(int target) const {
     if (!transposed) return rule.window<Real>(target);
     const int first = first_reader<Real>(target);
-    return {first, count_outputs<Real>(target + 0.5f, [&](Window taps) { return taps.first <= target; }) - first};
+    return {first,
+            count_outputs<Real>(target + 0.5f, [&](Window taps) { return taps.first <= target; }) - first};
   }
 
   // The first output whose window does not end before `input`.
@@ -58,8 +60,8 @@ struct AxisMap {
   }
 
  private:
-  // How many outputs satisfy `holds`, which is true up to some output whose window touches `position`. Searching
-  // the forward windows themselves makes the transpose exact whatever their rounding.
+  // How many outputs satisfy `holds`, which is true up to some output whose window touches `position`.
+  // Searching the forward windows themselves makes the transpose exact whatever their rounding.
   template <class Real, class Predicate>
   INDEXOPS_HOST_DEVICE int count_outputs(float position, Predicate holds) const {
     const int64_t last = rule.output_size - 1;
@@ -108,7 +110,8 @@ struct TapTable {
 
   static TapTable at(void* memory, const AxisMap& map, Order order) {
     const bool by_pair = order == Order::kByPair;
-    return {static_cast<Window*>(memory), reinterpret_cast<Pair*>(static_cast<char*>(memory) + window_bytes(map)),
+    return {static_cast<Window*>(memory),
+            reinterpret_cast<Pair*>(static_cast<char*>(memory) + window_bytes(map)),
             by_pair ? map.target_size() : 1, by_pair ? 1 : ceil_div(map.max_taps(), 2)};
   }
 
@@ -122,8 +125,9 @@ struct TapTable {
     if (taps.count % 2 == 1) weight(target, taps.count) = 0;
   }
 
-  // Writes the weights of one forward output. `lanes` workers share them; `add_lanes` sums a value over those.
-  // Every cell is written once, with its final value, so that a table may be rebuilt while it is being read.
+  // Writes the weights of one forward output. `lanes` workers share them; `add_lanes` sums a value over
+  // those. Every cell is written once, with its final value, so that a table may be rebuilt while it is being
+  // read.
   template <class AddLanes>
   INDEXOPS_HOST_DEVICE void write_weights(const AxisMap& map, int output, int lane, int lanes,
                                           AddLanes add_lanes) const {
@@ -131,13 +135,15 @@ struct TapTable {
     const Window taps = rule.window<Real>(output);
     double total = 0;
     if (rule.antialias) {
-      for (int tap = lane; tap < taps.count; tap += lanes) total += rule.weight<Real>(output, taps, taps.first + tap);
+      for (int tap = lane; tap < taps.count; tap += lanes)
+        total += rule.weight<Real>(output, taps, taps.first + tap);
       total = add_lanes(total);
     }
     const double scale = total == 0 ? 1 : 1 / total;
     for (int tap = lane; tap < taps.count; tap += lanes) {
       const int input = taps.first + tap;
-      Real& cell = map.transposed ? weight(input, output - map.first_reader<Real>(input)) : weight(output, tap);
+      Real& cell =
+          map.transposed ? weight(input, output - map.first_reader<Real>(input)) : weight(output, tap);
       cell = static_cast<Real>(rule.weight<Real>(output, taps, input) * scale);
     }
   }

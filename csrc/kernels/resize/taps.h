@@ -79,7 +79,8 @@ struct AxisRule {
       return between(start / output_size, ceil_div(start + input_size, output_size));
     }
     if (antialias) {  // the border cuts the window
-      const Real centre = antialias_centre<Real>(output), reach = rounded_product<Real>(radius(), stretch<Real>());
+      const Real centre = antialias_centre<Real>(output),
+                 reach = rounded_product<Real>(radius(), stretch<Real>());
       const auto first = static_cast<int64_t>(centre - reach + Real(0.5));
       const auto end = static_cast<int64_t>(centre + reach + Real(0.5));
       return between(clamp_index(first), end < input_size ? end : input_size);

@@ -1,4 +1,5 @@
-// The parameters of the tile kernel, and what one block works out about its own tile before it moves any data.
+// The parameters of the tile kernel, and what one block works out about its own tile before it moves any
+// data.
 #pragma once
 
 #include "kernels/common/device.cuh"
@@ -49,12 +50,7 @@ struct Tile {
   int first_source_row, loaded_rows;  // per slab
   int first_source_column;
   int lead, loaded_width;  // elements loaded before the first source column, and in all
-  unsigned shared_address;
-
-  template <class T>
-  __device__ T* shared(int byte_offset) const {
-    return static_cast<T*>(__cvta_shared_to_generic(shared_address + byte_offset));
-  }
+  SharedMemory shared;
 
   __device__ int loaded_lines() const { return slabs * loaded_rows; }
   __device__ int target_lines() const { return slabs * rows; }
@@ -87,10 +83,7 @@ __device__ __forceinline__ Window covered_by(const TapTable<Real>& table, int fi
 template <int Held, class Real>
 __device__ __forceinline__ Tile locate_tile(const TileParams<Real>& p) {
   const TileShape& shape = p.plan.shape;
-  extern __shared__ __align__(16) char shared_memory[];
   Tile tile;
-  // The shuffle keeps the address in a register; the compiler would otherwise derive it afresh at every use.
-  tile.shared_address = __shfl_sync(kWholeWarp, static_cast<unsigned>(__cvta_generic_to_shared(shared_memory)), 0);
   int block = blockIdx.x;
   tile.first_channel = int64_t{p.channel_tiles.peel(block)} * shape.channels;
   tile.first_column = p.column_tiles.peel(block) * shape.columns;
@@ -117,7 +110,8 @@ struct Slab {
 
   __device__ char* address(const Operand& operand, int z, int y, int x) const {
     const int64_t offset = image * operand.batch_stride + channel * operand.channel_stride +
-                           z * operand.strides[kDepth] + y * operand.strides[kHeight] + x * operand.strides[kWidth];
+                           z * operand.strides[kDepth] + y * operand.strides[kHeight] +
+                           x * operand.strides[kWidth];
     return static_cast<char*>(operand.data) + offset * operand.element_bytes;
   }
 };
@@ -152,9 +146,9 @@ __device__ __forceinline__ void describe_source_lines(const TileParams<Real>& p,
     }
     const int list = Held > 0 ? slab : p.has_depth ? line : row;
     const char* start = place.address(p.source, slices.first, rows.first, tile.first_source_column);
-    tile.shared<SourceLine>(0)[line] = {start - tile.lead * p.source.element_bytes, list * p.plan.list_taps,
-                                      static_cast<uint16_t>(slices.count * rows.count),
-                                      static_cast<uint16_t>(shared_taps)};
+    tile.shared.at<SourceLine>(0)[line] = {
+        start - tile.lead * p.source.element_bytes, list * p.plan.list_taps,
+        static_cast<uint16_t>(slices.count * rows.count), static_cast<uint16_t>(shared_taps)};
   }
 }
 
@@ -184,7 +178,7 @@ __device__ __forceinline__ void list_source_taps(const TileParams<Real>& p, cons
       entry.offset += tap * static_cast<int>(p.source.strides[kHeight]);
       entry.weight *= weight_of(p.height, tile.first_row + row, tap);
     }
-    tile.shared<SourceTap<Real>>(p.plan.shared.source_taps)[item] = entry;
+    tile.shared.at<SourceTap<Real>>(p.plan.shared.source_taps)[item] = entry;
   }
 }
 
@@ -196,11 +190,12 @@ __device__ __forceinline__ void describe_target_lines(const TileParams<Real>& p,
     int slab = line;
     const int row = rows_per_slab.peel(slab);
     const Slab place = locate_slab(p, tile, slab);
-    tile.shared<char*>(p.plan.shared.target_lines)[line] =
+    tile.shared.at<char*>(p.plan.shared.target_lines)[line] =
         place.address(p.target, place.slice, tile.first_row + row, tile.first_column);
     if constexpr (Held > 0) {
       const Window rows = window_of(p.height, tile.first_row + row);
-      RowTaps<Real, Held> taps{{slab * tile.loaded_rows + rows.first - tile.first_source_row, rows.count}, {}};
+      RowTaps<Real, Held> taps{{slab * tile.loaded_rows + rows.first - tile.first_source_row, rows.count},
+                               {}};
 #pragma unroll
       for (int tap = 0; tap < Held; tap += 2) {
         if (tap >= rows.count) break;
@@ -208,7 +203,7 @@ __device__ __forceinline__ void describe_target_lines(const TileParams<Real>& p,
         taps.weights[tap] = pair.weights[0];
         taps.weights[tap + 1] = pair.weights[1];
       }
-      tile.shared<RowTaps<Real, Held>>(p.plan.shared.row_taps)[line] = taps;
+      tile.shared.at<RowTaps<Real, Held>>(p.plan.shared.row_taps)[line] = taps;
     }
   }
 }
@@ -222,7 +217,8 @@ class RowOffsets {
   __device__ int operator()(int index) const {
     if (flat_) return index;
     const int channel = SmallDivisor(channels_).peel(index);
-    return index * static_cast<int>(operand_.strides[kWidth]) + channel * static_cast<int>(operand_.channel_stride);
+    return index * static_cast<int>(operand_.strides[kWidth]) +
+           channel * static_cast<int>(operand_.channel_stride);
   }
 
  private:

@@ -1,6 +1,7 @@
 // The kernel behind every blending mode, forward and backward. A block makes one tile of the target:
 //
-//   1. load_lines     wide loads into shared memory, summing the depth taps, and the height taps if rows shrink
+//   1. load_lines     wide loads into shared memory, summing the depth taps, and the height taps if rows
+//   shrink
 //   2. resample_width the width taps, a scalar gather from shared memory
 //   3. blend_rows     if rows grow, the height taps, from registers into wide stores
 //
@@ -24,9 +25,9 @@ __device__ __forceinline__ void prefetch_lines(const TileParams<Real>& p, const 
   for (int item = threadIdx.x; item < segments * tile.loaded_lines(); item += blockDim.x) {
     int index = item;
     const int offset = offset_of(segments_per_line.peel(index) * step);
-    const SourceLine line = tile.shared<SourceLine>(0)[index];
+    const SourceLine line = tile.shared.at<SourceLine>(0)[index];
     const T* start = reinterpret_cast<const T*>(line.start) + offset;
-    const auto* taps = tile.shared<SourceTap<Real>>(p.plan.shared.source_taps) + line.first_tap;
+    const auto* taps = tile.shared.at<SourceTap<Real>>(p.plan.shared.source_taps) + line.first_tap;
 #pragma unroll 1
     for (int tap = line.shared_taps; tap < line.taps; ++tap) {
       asm volatile("prefetch.global.L2 [%0];" ::"l"(start + (has_taps ? taps[tap].offset : 0)));
@@ -43,7 +44,8 @@ struct RowShare {
   // `row` points at the first pack, and the others' offsets count from there.
   __device__ void load(const T* row, const int (&offsets)[Packs]) {
 #pragma unroll
-    for (int i = 0; i < Packs; ++i) packs[i] = load_readonly<Pack<T, Width>>(i == 0 ? row : advance(row, offsets[i]));
+    for (int i = 0; i < Packs; ++i)
+      packs[i] = load_readonly<Pack<T, Width>>(i == 0 ? row : advance(row, offsets[i]));
   }
 
   template <class Real>
@@ -76,7 +78,10 @@ __device__ __forceinline__ void add_rows(Real* sums, const T* start, const int (
 
 template <int Held, class T, int Width, class Real>
 __device__ __forceinline__ void load_lines(const TileParams<Real>& p, const Tile& tile) {
-  constexpr int kElements = sizeof(T) <= 2 && Width > 1 ? 8 : sizeof(T) <= 4 ? 4 : 2, kPacks = kElements / Width;
+  constexpr int kElements = sizeof(T) <= 2 && Width > 1 ? 8
+                            : sizeof(T) <= 4            ? 4
+                                                        : 2,
+                kPacks = kElements / Width;
   constexpr int kAhead = Held > 0 || kPacks > 2 ? 2 : 4;
   const int lanes = ceil_div(tile.loaded_width, kElements), lines = tile.loaded_lines();
   const SmallDivisor lanes_per_line(lanes);
@@ -90,17 +95,18 @@ __device__ __forceinline__ void load_lines(const TileParams<Real>& p, const Tile
     int offsets[kPacks], cells[kPacks];
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) {
-      const int wanted = (i * lanes + lane) * Width, element = wanted < tile.loaded_width ? wanted : lane * Width;
+      const int wanted = (i * lanes + lane) * Width,
+                element = wanted < tile.loaded_width ? wanted : lane * Width;
       offsets[i] = offset_of(element) - (i > 0 ? offsets[0] : 0);
       cells[i] = skewed(element);
     }
 #pragma unroll 1
     for (; index < lines; index += line_step) {
-      const SourceLine line = tile.shared<SourceLine>(0)[index];
+      const SourceLine line = tile.shared.at<SourceLine>(0)[index];
       const T* start = advance(reinterpret_cast<const T*>(line.start), offsets[0]);
       Real sums[kElements] = {};
       if (Held == 0 || p.has_depth) {
-        const auto* list = tile.shared<SourceTap<Real>>(p.plan.shared.source_taps) + line.first_tap;
+        const auto* list = tile.shared.at<SourceTap<Real>>(p.plan.shared.source_taps) + line.first_tap;
         add_rows<kAhead, Width>(sums, start, offsets, list, line.taps);
       } else {
         RowShare<T, Width, kPacks> row;
@@ -108,7 +114,8 @@ __device__ __forceinline__ void load_lines(const TileParams<Real>& p, const Tile
 #pragma unroll
         for (int i = 0; i < kElements; ++i) sums[i] = widen<Real>(row.packs[i / Width], i % Width);
       }
-      Real* loaded = tile.shared<Real>(p.plan.shared.loaded) + (index >> 3) * p.plan.shared.group_pitch + (index & 7);
+      Real* loaded =
+          tile.shared.at<Real>(p.plan.shared.loaded) + (index >> 3) * p.plan.shared.group_pitch + (index & 7);
 #pragma unroll
       for (int i = 0; i < kElements; ++i) loaded[cells[i / Width] + i % Width * kColumnPitch] = sums[i];
     }
@@ -117,8 +124,8 @@ __device__ __forceinline__ void load_lines(const TileParams<Real>& p, const Tile
 
 // Calls emit(column, channel, first line, sums) for every element of the tile's row and every group of lines.
 template <class Real, class Emit>
-__device__ __forceinline__ void resample_width(const TileParams<Real>& p, const Tile& tile, bool columns_first,
-                                               Emit emit) {
+__device__ __forceinline__ void resample_width(const TileParams<Real>& p, const Tile& tile,
+                                               bool columns_first, Emit emit) {
   const int width = tile.target_width(), lines = tile.loaded_lines();
   const SmallDivisor elements_per_line(width), fastest(columns_first ? tile.columns : tile.channels);
   const int group_step = max(1, elements_per_line.divide(blockDim.x));
@@ -133,7 +140,7 @@ __device__ __forceinline__ void resample_width(const TileParams<Real>& p, const 
     if (taps.count > 0) head = weights_of(p.width, tile.first_column + column, 0);
 #pragma unroll 1
     for (; group * kGroupLines < lines; group += group_step) {
-      const Real* loaded = tile.shared<Real>(p.plan.shared.loaded) + group * p.plan.shared.group_pitch;
+      const Real* loaded = tile.shared.at<Real>(p.plan.shared.loaded) + group * p.plan.shared.group_pitch;
       Real sums[kGroupLines] = {};
       const auto add = [&](int tap, Real weight) {
         const Real* cell = loaded + skewed(first + tap * tile.channels);
@@ -162,9 +169,11 @@ __device__ __forceinline__ void resample_into_target(const TileParams<Real>& p, 
   const int lines = tile.target_lines();
   const bool columns_first = p.target.strides[kWidth] == 1;
   resample_width(p, tile, columns_first, [&](int column, int channel, int first_line, const Real* sums) {
-    const int offset = column * static_cast<int>(p.target.strides[kWidth]) + channel * static_cast<int>(p.target.channel_stride);
+    const int offset = column * static_cast<int>(p.target.strides[kWidth]) +
+                       channel * static_cast<int>(p.target.channel_stride);
     using Starts = Pack<T*, kGroupLines>;
-    const Starts starts = *reinterpret_cast<const Starts*>(tile.shared<T*>(p.plan.shared.target_lines) + first_line);
+    const Starts starts =
+        *reinterpret_cast<const Starts*>(tile.shared.at<T*>(p.plan.shared.target_lines) + first_line);
 #pragma unroll
     for (int line = 0; line < kGroupLines; ++line) {
       if (first_line + line < lines) store(advance(starts.values[line], offset), narrow<T, 1>(sums + line));
@@ -176,7 +185,8 @@ template <class Real>
 __device__ __forceinline__ void resample_into_shared(const TileParams<Real>& p, const Tile& tile) {
   const int pitch = p.plan.shared.resampled_pitch;
   resample_width(p, tile, false, [&](int column, int channel, int first_line, const Real* sums) {
-    Real* cell = tile.shared<Real>(p.plan.shared.resampled) + first_line * pitch + column * tile.channels + channel;
+    Real* cell =
+        tile.shared.at<Real>(p.plan.shared.resampled) + first_line * pitch + column * tile.channels + channel;
 #pragma unroll
     for (int line = 0; line < kGroupLines; ++line) cell[line * pitch] = sums[line];
   });
@@ -190,7 +200,8 @@ __device__ __forceinline__ void blend_rows(const TileParams<Real>& p, const Tile
   const int width = tile.target_width(), lanes = ceil_div(width, kElements), lines = tile.target_lines();
   const int pitch = p.plan.shared.resampled_pitch;
   const SmallDivisor lanes_per_line(lanes);
-  const int runs = max(1, lanes_per_line.divide(blockDim.x)), run_lines = SmallDivisor(runs).divide(lines + runs - 1);
+  const int runs = max(1, lanes_per_line.divide(blockDim.x)),
+            run_lines = SmallDivisor(runs).divide(lines + runs - 1);
   const RowOffsets offset_of(p.target, tile, p.plan.target_is_flat);
 #pragma unroll 1
   for (int item = threadIdx.x; item < lanes * runs; item += blockDim.x) {
@@ -204,23 +215,26 @@ __device__ __forceinline__ void blend_rows(const TileParams<Real>& p, const Tile
       offsets[i] = wanted < width ? offset_of(wanted) : -1;
     }
     const auto read = [&](int line, int pack) {
-      return *reinterpret_cast<const Sums*>(tile.shared<Real>(p.plan.shared.resampled) + line * pitch + elements[pack]);
+      return *reinterpret_cast<const Sums*>(tile.shared.at<Real>(p.plan.shared.resampled) + line * pitch +
+                                            elements[pack]);
     };
     Window held_lines{-1, 0};
     Sums held[Held][kPacks];
 #pragma unroll 1
     for (int line = run * run_lines, end = min(line + run_lines, lines); line < end; ++line) {
-      const auto taps = tile.shared<RowTaps<Real, Held>>(p.plan.shared.row_taps)[line];
-      T* start = tile.shared<T*>(p.plan.shared.target_lines)[line];
+      const auto taps = tile.shared.at<RowTaps<Real, Held>>(p.plan.shared.row_taps)[line];
+      T* start = tile.shared.at<T*>(p.plan.shared.target_lines)[line];
       if (taps.lines.first != held_lines.first || taps.lines.count != held_lines.count) {
         held_lines = taps.lines;
         if (held_lines.count >= Held) {
 #pragma unroll
-          for (int i = 0; i < Held * kPacks; ++i) held[i / kPacks][i % kPacks] = read(held_lines.first + i / kPacks, i % kPacks);
+          for (int i = 0; i < Held * kPacks; ++i)
+            held[i / kPacks][i % kPacks] = read(held_lines.first + i / kPacks, i % kPacks);
         } else {
 #pragma unroll
           for (int i = 0; i < Held * kPacks; ++i) {  // unused taps hold zeros, so that no NaN leaks in
-            held[i / kPacks][i % kPacks] = i / kPacks < held_lines.count ? read(held_lines.first + i / kPacks, i % kPacks) : Sums{};
+            held[i / kPacks][i % kPacks] =
+                i / kPacks < held_lines.count ? read(held_lines.first + i / kPacks, i % kPacks) : Sums{};
           }
         }
       }
@@ -228,7 +242,8 @@ __device__ __forceinline__ void blend_rows(const TileParams<Real>& p, const Tile
 #pragma unroll
       for (int tap = 0; tap < Held; ++tap) {
 #pragma unroll
-        for (int i = 0; i < kElements; ++i) sums[i] += taps.weights[tap] * held[tap][i / Width].values[i % Width];
+        for (int i = 0; i < kElements; ++i)
+          sums[i] += taps.weights[tap] * held[tap][i / Width].values[i % Width];
       }
 #pragma unroll 1
       for (int tap = Held; tap < taps.lines.count; ++tap) {
@@ -285,7 +300,8 @@ __global__ void __launch_bounds__(kMaxTileThreads, sizeof(Real) == 4 && Held < 4
 }
 
 template <class Real>
-void launch_tiles(const Problem& problem, const TapTable<Real>* tables, const TilePlan& plan, cudaStream_t stream) {
+void launch_tiles(const Problem& problem, const TapTable<Real>* tables, const TilePlan& plan,
+                  cudaStream_t stream) {
   const TileShape& shape = plan.shape;
   TileParams<Real> p{problem.source, problem.target, tables[kDepth], tables[kHeight], tables[kWidth], plan};
   p.has_depth = !problem.axes[kDepth].is_identity();
@@ -304,7 +320,8 @@ void launch_tiles(const Problem& problem, const TapTable<Real>* tables, const Ti
   const auto kernel = plan.held_rows == 0   ? resize_tile_kernel<Real, 0>
                       : plan.held_rows == 2 ? resize_tile_kernel<Real, 2>
                                             : resize_tile_kernel<Real, 4>;
-  launch(kernel, blocks, plan.threads, plan.shared.total, stream, p);
+  KernelLog::note("resize_tile_kernel", plan.held_rows ? plan.target_pack * problem.target.element_bytes : plan.source_pack * problem.source.element_bytes, sizeof(Real));
+launch(kernel, blocks, plan.threads, plan.shared.total, stream, p);
 }
 
 }  // namespace indexops::resize

@@ -13,14 +13,19 @@ constexpr int kMaxWholeChannels = 160;
 constexpr int kMaxTileColumns = 2048;
 
 // Sources read per target: a shrink without antialias skips some.
-double reads_per_target(const AxisMap& map) { return std::min<double>(map.sources_per_target(), map.usual_taps()); }
+double reads_per_target(const AxisMap& map) {
+  return std::min<double>(map.sources_per_target(), map.usual_taps());
+}
 
 // Blending rows from registers pays only if it ends in wide stores.
 bool should_hold_rows(const Problem& problem) {
-  const int64_t row = problem.axes[kWidth].target_size() * (problem.has_channels_inside(problem.target) ? problem.channels : 1);
+  const int64_t row = problem.axes[kWidth].target_size() *
+                      (problem.has_channels_inside(problem.target) ? problem.channels : 1);
   const double growth = 1 / problem.axes[kHeight].sources_per_target();
-  const bool cut_unevenly = problem.has_channels_inside(problem.target) && problem.channels > kMaxWholeChannels && problem.channels % 4 != 0;
-  return row % 4 == 0 && !cut_unevenly ? growth > 1.2 : growth > 1.2 && growth * problem.axes[kWidth].usual_taps() >= 12;
+  const bool cut_unevenly = problem.has_channels_inside(problem.target) &&
+                            problem.channels > kMaxWholeChannels && problem.channels % 4 != 0;
+  return row % 4 == 0 && !cut_unevenly ? growth > 1.2
+                                       : growth > 1.2 && growth * problem.axes[kWidth].usual_taps() >= 12;
 }
 
 class Planner {
@@ -31,9 +36,11 @@ class Planner {
     plan_.held_rows = !holds_rows ? 0 : height_.usual_taps() <= 2 ? 2 : 4;
     // Follow the layout of the side that is accessed in packs; the other side takes any strides.
     const bool source_leads = !holds_rows && problem.shrinks();
-    plan_.channels_inside = problem.has_channels_inside(source_leads ? problem.source : problem.target) &&
-                            std::max(problem.source.channel_stride, problem.target.channel_stride) <= kMaxChannelStride;
-    slabs_ = problem.batch * (plan_.channels_inside ? 1 : problem.channels) * problem.axes[kDepth].target_size();
+    plan_.channels_inside =
+        problem.has_channels_inside(source_leads ? problem.source : problem.target) &&
+        std::max(problem.source.channel_stride, problem.target.channel_stride) <= kMaxChannelStride;
+    slabs_ =
+        problem.batch * (plan_.channels_inside ? 1 : problem.channels) * problem.axes[kDepth].target_size();
     plan_.threads = tuning.threads;
     plan_.list_taps = round_up(problem.axes[kDepth].max_taps() * (holds_rows ? 1 : height_.max_taps()), 2);
   }
@@ -51,17 +58,22 @@ class Planner {
     TileShape& shape = plan_.shape;
     shape.channels = 1;
     if (plan_.channels_inside) {
-      // Pixels that cannot be cut on pack boundaries stay whole for longer: a flat row is still read in packs.
+      // Pixels that cannot be cut on pack boundaries stay whole for longer: a flat row is still read in
+      // packs.
       const bool cuts_cleanly = problem_.channels % 8 == 0;
       const int limit = cuts_cleanly ? tuning_.channels : kMaxWholeChannels;
-      shape.channels = problem_.channels <= limit ? problem_.channels
-                                                  : round_up(even_part(problem_.channels, tuning_.channels), 8);
+      shape.channels = problem_.channels <= limit
+                           ? problem_.channels
+                           : round_up(even_part(problem_.channels, tuning_.channels), 8);
     }
     const double step = width_.sources_per_target();
-    // Neighbouring tiles both load the sources that their windows share, so a tile is several times that wide.
+    // Neighbouring tiles both load the sources that their windows share, so a tile is several times that
+    // wide.
     const double shared_columns = std::max(0.0, width_.usual_taps() - step) / step;
-    const double columns = std::max(elements / (shape.channels * std::max(step, 1.0)), std::min(4 * shared_columns, 4 / std::min(step, 1.0)));
-    set_columns(std::clamp<int64_t>(std::min<double>(columns, kMaxTileColumns / shape.channels), 1, width_.target_size()));
+    const double columns = std::max(elements / (shape.channels * std::max(step, 1.0)),
+                                    std::min(4 * shared_columns, 4 / std::min(step, 1.0)));
+    set_columns(std::clamp<int64_t>(std::min<double>(columns, kMaxTileColumns / shape.channels), 1,
+                                    width_.target_size()));
   }
 
   void set_columns(int64_t limit) {
@@ -75,9 +87,10 @@ class Planner {
 
   int64_t wanted_lines() const {
     const TileShape& shape = plan_.shape;
-    const double reads = width_.sources_per_target() * reads_per_target(height_) * reads_per_target(problem_.axes[kDepth]);
-    const double line_bytes =
-        shape.columns * shape.channels * (problem_.target.element_bytes + reads * problem_.source.element_bytes);
+    const double reads =
+        width_.sources_per_target() * reads_per_target(height_) * reads_per_target(problem_.axes[kDepth]);
+    const double line_bytes = shape.columns * shape.channels *
+                              (problem_.target.element_bytes + reads * problem_.source.element_bytes);
     const double for_traffic = tuning_.threads * tuning_.bytes_per_thread / line_bytes;
     const double row_tiles = static_cast<double>(ceil_div(width_.target_size(), shape.columns)) *
                              (plan_.channels_inside ? ceil_div(problem_.channels, shape.channels) : 1);
@@ -146,8 +159,9 @@ class Planner {
 
   // The widest pack, up to `limit`, that is aligned in every row and never crosses a gap or the row's end.
   int widest_pack(const Operand& operand, int columns, int limit) const {
-    const int pack = common_alignment(limit, address_of(operand.data) / operand.element_bytes, operand.batch_stride,
-                                      operand.strides[kDepth], operand.strides[kHeight]);
+    const int pack =
+        common_alignment(limit, address_of(operand.data) / operand.element_bytes, operand.batch_stride,
+                         operand.strides[kDepth], operand.strides[kHeight]);
     if (is_flat(operand)) {
       return common_alignment(pack, int64_t{columns} * plan_.shape.channels,
                               plan_.channels_inside ? 0 : operand.channel_stride);
@@ -163,10 +177,12 @@ class Planner {
     plan_.target_is_flat = is_flat(target);
     const int widest = std::min(8, kPackBytes / source.element_bytes);
     plan_.source_pack = widest_pack(source, width_.source_size(), widest);
-    if (plan_.source_pack < widest) plan_.source_pack = std::min(plan_.source_pack, source.element_bytes <= 2 ? 2 : 1);
+    if (plan_.source_pack < widest)
+      plan_.source_pack = std::min(plan_.source_pack, source.element_bytes <= 2 ? 2 : 1);
     const bool whole_rows = shape.columns == width_.target_size();
-    plan_.target_pack = common_alignment(widest_pack(target, width_.target_size(), problem_.is_double() ? 2 : 4),
-                                         whole_rows ? 0 : shape.columns * shape.channels);
+    plan_.target_pack =
+        common_alignment(widest_pack(target, width_.target_size(), problem_.is_double() ? 2 : 4),
+                         whole_rows ? 0 : shape.columns * shape.channels);
     const bool has_runs = plan_.source_is_flat || (plan_.channels_inside && source.channel_stride == 1);
     plan_.prefetch_step = has_runs ? tuning_.prefetch_bytes / source.element_bytes : 0;
   }
@@ -192,7 +208,8 @@ class Planner {
     };
     const int64_t loaded_bytes = int64_t{padded_lines} / kGroupLines * shared.group_pitch * sum_bytes;
     const bool has_depth = !problem_.axes[kDepth].is_identity();
-    const int lists = has_depth ? (plan_.held_rows ? shape.slabs : target_lines) : (plan_.held_rows ? 0 : shape.rows);
+    const int lists =
+        has_depth ? (plan_.held_rows ? shape.slabs : target_lines) : (plan_.held_rows ? 0 : shape.rows);
     shared.source_taps = take((int64_t{lists} * plan_.list_taps + 2) * 2 * sum_bytes);  // read four at a time
     shared.target_lines = take(round_up(target_lines, kGroupLines) * sizeof(void*));
     if (plan_.held_rows) {
@@ -220,9 +237,12 @@ int tuning_class(const Problem& problem) {
   const int line_taps = problem.axes[kDepth].usual_taps() * problem.axes[kHeight].usual_taps();
   const int kind = should_hold_rows(problem) ? 0 : line_taps >= 7 ? 3 : problem.shrinks() ? 2 : 1;
   const Operand& larger = problem.shrinks() ? problem.source : problem.target;
-  return kind * 4 + (larger.element_bytes <= 2) * 2 + (problem.has_channels_inside(larger) && problem.channels > 8);
+  return kind * 4 + (larger.element_bytes <= 2) * 2 +
+         (problem.has_channels_inside(larger) && problem.channels > 8);
 }
 
-TilePlan plan_tiles(const Problem& problem) { return Planner(problem, g_tunings[tuning_class(problem)]).plan(); }
+TilePlan plan_tiles(const Problem& problem) {
+  return Planner(problem, g_tunings[tuning_class(problem)]).plan();
+}
 
 }  // namespace indexops::resize

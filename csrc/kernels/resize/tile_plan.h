@@ -1,4 +1,5 @@
-// How the tile kernel cuts a problem into blocks and lays out its shared memory. See tile_kernel.cuh for the steps.
+// How the tile kernel cuts a problem into blocks and lays out its shared memory. See tile_kernel.cuh for the
+// steps.
 #pragma once
 
 #include "kernels/resize/resize.h"
@@ -26,7 +27,8 @@ struct TileShape {
   int slabs, rows, columns, channels;
 };
 
-// Byte offsets of the parts of a block's shared memory, which starts with the descriptions of the source lines.
+// Byte offsets of the parts of a block's shared memory, which starts with the descriptions of the source
+// lines.
 struct SharedLayout {
   int source_taps, target_lines, row_taps, loaded, resampled, total;
   int group_pitch, resampled_pitch;  // in sums
@@ -34,11 +36,11 @@ struct SharedLayout {
 
 struct TilePlan {
   bool channels_inside;
-  int held_rows;      // source rows that a thread keeps in registers; 0 sums the rows while loading them
+  int held_rows;  // source rows that a thread keeps in registers; 0 sums the rows while loading them
   bool source_is_flat, target_is_flat;  // along a tile's row, elements are adjacent in memory
   int source_pack, target_pack;         // elements per access
   int prefetch_step;                    // elements between prefetched addresses; 0 for none
-  int list_taps;  // room for the rows summed into one loaded line
+  int list_taps;                        // room for the rows summed into one loaded line
   int threads;
   TileShape shape;
   SharedLayout shared;

@@ -1,0 +1,1 @@
+"""Benchmarks of single ops (benchmarks.ops) and of whole models (benchmarks.models)."""

@@ -1,0 +1,142 @@
+"""Checks and times one case. Runs in a worker process, which keeps what it compiled for the case."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import torch_indexops
+from torch_indexops._timing import device_time, wall_time
+
+from .case import Case
+
+LAUNCH_US = 2.5
+COLD_BYTES = 160e6  # several times the last-level cache
+MAX_COPIES = 24
+HOST_IS_NEGLIGIBLE_US = 1500
+
+Row = dict[str, Any]
+_compiled: dict[str, Callable[..., Tensor]] = {}
+
+
+def start_worker() -> None:
+    import torch._dynamo.config
+    import torch._functorch.config
+    import torch._inductor.config
+
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
+    torch._functorch.config.donated_buffer = False  # one graph is differentiated many times
+    torch._inductor.config.compile_threads = 1
+
+
+def _pytorch_has(case: Case, device: torch.device) -> bool:
+    if case.args.get("mode") == "lanczos":
+        return device.type == "cpu" and hasattr(torch.ops.aten, "_upsample_lanczos2d_aa")
+    return not (device.type == "cpu" and case.args.get("antialias") and case.dtype.endswith("float16"))
+
+
+def _inputs(case: Case, device: torch.device) -> tuple[Tensor, ...]:
+    x, *others = case.inputs(device)
+    return x.requires_grad_(case.backward), *others
+
+
+def prepare(case: Case, device: torch.device, peers: list[str]) -> None:
+    """Compiles, which workers may do side by side."""
+    if "compile" in peers and not case.syncs and _pytorch_has(case, device):
+        _compiled[case.name] = torch.compile(case.eager(), dynamic=False)
+        y = _compiled[case.name](*_inputs(case, device))
+        if case.backward:
+            y.backward(torch.ones_like(y))
+        del y
+        release_memory()
+
+
+def release_memory() -> None:
+    """Leaves the GPU's memory to the other workers."""
+    torch.cuda.empty_cache()
+
+
+@functools.cache
+def copy_bytes_per_us(device: torch.device) -> float:
+    source = torch.ones(1 << (30 if device.type == "cuda" else 28), dtype=torch.uint8, device=device)
+    target = source.clone()
+    return 2 * source.nbytes / wall_time([lambda: target.copy_(source)], device, batch_us=20_000)
+
+
+def check(case: Case, inputs: tuple[Tensor, ...]) -> None:
+    """Against eager PyTorch, in float32 where its half-precision sums are not to be trusted."""
+    x, *others = inputs
+    sums = case.op.startswith("interpolate")
+    mine = x.detach().clone() if case.op.endswith("_") else x
+    theirs = (x.float() if sums and x.dtype.itemsize == 2 else x).detach().clone().requires_grad_(case.backward)
+    results = [(case.ours()(mine, *others), case.eager()(theirs, *others))]
+    if case.backward:
+        (actual, expected), grad = results[0], torch.rand_like(results[0][0]) + 0.5
+        (actual_grad,) = torch.autograd.grad(actual, mine, grad)
+        if "nearest" in case.args.get(
+            "mode", ""
+        ):  # PyTorch's is not the transpose; <y, g> = <x, transpose(g)> must hold
+            probe = torch.rand_like(x)
+            results.append(
+                ((probe.float() * actual_grad).mean(), (case.ours()(probe).float() * grad).sum() / x.numel())
+            )
+        else:
+            results.append((actual_grad, *torch.autograd.grad(expected, theirs, grad.to(expected.dtype))))
+    for actual, expected in results:
+        if not sums:
+            agrees = torch.equal(actual, expected)
+        elif case.op == "interpolate_argmax":
+            agrees = (actual != expected).float().mean() < 1e-4  # near ties
+        elif x.dtype == torch.uint8:
+            agrees = (actual.int() - expected.int()).abs().max() <= 1
+        else:
+            tolerance = max(torch.finfo(x.dtype).eps, 1e-4, 3e-7 * max(x.shape[2:]))  # coordinates are float32
+            agrees = (actual - expected).abs().max() <= tolerance * expected.abs().max()
+        if not agrees:
+            raise AssertionError(f"{case.name}: the result differs from PyTorch's")
+
+
+def _calls(case: Case, function: Callable[..., Tensor], copies: list[tuple[Tensor, ...]], direction: str) -> list[Any]:
+    if direction == "fwd":
+        return [functools.partial(function, *inputs) for inputs in copies]
+    if direction == "both":
+        return [lambda inputs=inputs: torch.autograd.grad(function(*inputs), inputs[0]) for inputs in copies]
+    outputs = [function(*inputs) for inputs in copies]
+    return [
+        functools.partial(torch.autograd.grad, y, inputs[0], torch.randn_like(y), retain_graph=True)
+        for y, inputs in zip(outputs, copies, strict=True)
+    ]
+
+
+def measure(case: Case, device: torch.device, peers: list[str]) -> list[Row]:
+    inputs = _inputs(case, device)
+    functions = {"ours": case.ours()}
+    if _pytorch_has(case, device):
+        check(case, inputs)
+        functions |= {peer: case.eager() for peer in peers if peer != "compile"}
+    if case.name in _compiled:
+        functions["compile"] = _compiled.pop(case.name)
+    output = functions["ours"](*inputs)
+    footprint = inputs[0].nbytes + output.nbytes
+    # Small calls are judged by the host's time, for which the cache does not matter.
+    count = min(MAX_COPIES, math.ceil(COLD_BYTES / footprint)) if footprint > COLD_BYTES / 100 else 1
+    copies = [inputs, *(_inputs(case, device) for _ in range(count - 1))]
+    rows = []
+    for direction in ["both"] if case.op == "interpolate_cross_entropy" else ["fwd", "bwd"][: 1 + case.backward]:
+        moved = case.bytes_moved(inputs, output, backward=direction == "bwd")
+        floor = max(moved / copy_bytes_per_us(device), LAUNCH_US * (device.type == "cuda"))
+        row: Row = {"case": case.name, "op": case.op, "direction": direction, "mb": moved / 1e6, "floor_us": floor}
+        for name, function in functions.items():
+            with torch_indexops.enabled() if name == "switch" else contextlib.nullcontext():
+                calls = _calls(case, function, copies, direction)
+                wall = row[f"{name}_wall_us"] = wall_time(calls, device)
+                hides_host = device.type == "cuda" and not case.syncs and wall < HOST_IS_NEGLIGIBLE_US
+                row[f"{name}_us"] = device_time(calls, wall) if hides_host else wall
+        rows.append(row)
+    return rows

@@ -1,0 +1,245 @@
+#include "ops/masked_fill.h"
+
+#include <ATen/Dispatch_v2.h>
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ops/zeros_like.h>
+
+#include "autograd/history.h"
+#include "autograd/mutation.h"
+#include "ops/replacing.h"
+
+namespace indexops {
+namespace {
+
+using replace::Rule;
+
+// A fill value in the dtype of the input. A CUDA tensor stays on the device, so that no call has to wait for
+// it.
+struct FillValue {
+  Word128 bits{};
+  Tensor on_device;
+
+  FillValue() = default;
+
+  FillValue(const char* op, const Tensor& input, const at::Scalar& value) {
+    if (value.isSymbolic()) return;
+    AT_DISPATCH_V2(input.scalar_type(), "masked_fill", AT_WRAP([&] {
+                     try {
+                       const auto converted = value.to<scalar_t>();
+                       std::memcpy(&bits, &converted, sizeof(converted));
+                     } catch (const std::runtime_error&) {
+                       fail_to_convert(op, input, value);
+                     } catch (const c10::Error&) {
+                       fail_to_convert(op, input, value);
+                     }
+                   }),
+                   AT_EXPAND(AT_ALL_TYPES_AND_COMPLEX), AT_EXPAND(AT_BAREBONES_UNSIGNED_TYPES),
+                   AT_EXPAND(AT_FLOAT8_TYPES), at::kBool, at::kHalf, at::kBFloat16, at::kComplexHalf);
+  }
+
+  FillValue(const char* op, const Tensor& input, const Tensor& value) {
+    TORCH_CHECK(value.dim() == 0, op, " only supports a 0-dimensional value tensor, but got tensor with ",
+                value.dim(), " dimension(s).");
+    if (input.is_meta()) return;
+    TORCH_CHECK(value.is_cpu() || value.device() == input.device(), op, ": expected the input and the value to be on same device, or the value on the CPU, got ", input.device(), " and ", value.device());
+    // Only the host can refuse an imaginary part.
+    if (value.is_cpu() || (value.is_complex() && !input.is_complex())) {
+      *this = FillValue(op, input, value.item());
+    } else {
+      on_device = value.to(input.scalar_type());
+    }
+  }
+
+  Rule rule(const Tensor& mask, Rule::Kind kind = Rule::Kind::kWhereMask) const {
+    return {kind, static_cast<const uint8_t*>(mask.const_data_ptr()), 0, bits,
+            on_device.defined() ? on_device.const_data_ptr() : nullptr};
+  }
+
+  [[noreturn]] static void fail_to_convert(const char* op, const Tensor& input, const at::Scalar& value) {
+    TORCH_CHECK(false, op, ": value cannot be converted to type ", input.scalar_type(), " without overflow: ",
+                value.isComplex() ? c10::str(value.toComplexDouble()) : c10::str(value.toDouble()));
+  }
+};
+
+// Checks the mask and returns the shape of the result.
+c10::SymDimVector broadcast_shape(const char* op, const Tensor& input, const Tensor& mask) {
+  TORCH_CHECK(mask.scalar_type() == at::kBool || mask.scalar_type() == at::kByte, op,
+              ": expected a bool or uint8 mask, got ", mask.scalar_type());
+  TORCH_CHECK(mask.device() == input.device(), op, ": expected the mask on the input's device, ",
+              input.device(), ", got ", mask.device());
+  const bool mask_is_deeper = mask.dim() > input.dim();
+  c10::SymDimVector shape(mask_is_deeper ? mask.sym_sizes() : input.sym_sizes());
+  const SymIntArrayRef other = mask_is_deeper ? input.sym_sizes() : mask.sym_sizes();
+  for (size_t axis = 0; axis < other.size(); ++axis) {
+    SymInt& size = shape[shape.size() - other.size() + axis];
+    if (TORCH_GUARD_OR_FALSE(size.sym_eq(1))) {
+      size = other[axis];
+    } else if (!TORCH_GUARD_OR_FALSE(other[axis].sym_eq(1))) {
+      TORCH_SYM_CHECK(size.sym_eq(other[axis]), op,
+                      ": expected a mask that broadcasts with the input's shape ", input.sym_sizes(),
+                      ", got ", mask.sym_sizes());
+    }
+  }
+  return shape;
+}
+
+Tensor fill(const char* op, const Tensor& input, const Tensor& mask, const FillValue& value,
+            Rule::Kind kind = Rule::Kind::kWhereMask) {
+  Tensor output = allocate(broadcast_shape(op, input, mask), input.scalar_type(), input.device());
+  if (needs_kernel(output))
+    replace_into(output, input, value.rule(mask, kind), broadcast_strides(mask, output.dim()));
+  return output;
+}
+
+Tensor& fill_in_place(Tensor& input, Tensor mask, const FillValue& value) {
+  TORCH_CHECK(SymIntArrayRef(broadcast_shape("masked_fill_", input, mask)) == input.sym_sizes(),
+              "masked_fill_: expected a mask that broadcasts to the input's shape ", input.sym_sizes(),
+              ", got ", mask.sym_sizes());
+  if (!needs_kernel(input)) return input;
+  if (at::has_internal_overlap(input) == at::MemOverlap::Yes) {
+    TORCH_WARN("Use of masked_fill_ on expanded tensors is deprecated. Please clone() the tensor first.");
+  }
+  if (mask.is_alias_of(input)) {
+    TORCH_CHECK(at::get_overlap_status(input, mask) != at::MemOverlapStatus::Partial,
+                "masked_fill_: unsupported operation: some elements of the mask and the input refer to a "
+                "single memory "
+                "location. Please clone() the mask first.");
+    mask = contiguous_copy(mask);
+  }
+  replace_in_place(input, value.rule(mask), broadcast_strides(mask, input.dim()));
+  return input;
+}
+
+}  // namespace
+
+Tensor masked_fill(const Tensor& input, const Tensor& mask, const at::Scalar& value) {
+  return fill("masked_fill", input, mask, {"masked_fill", input, value});
+}
+
+Tensor masked_fill_tensor(const Tensor& input, const Tensor& mask, const Tensor& value) {
+  return fill("masked_fill", input, mask, {"masked_fill", input, value});
+}
+
+Tensor& masked_fill_(Tensor& input, const Tensor& mask, const at::Scalar& value) {
+  return fill_in_place(input, mask, {"masked_fill_", input, value});
+}
+
+Tensor& masked_fill_tensor_(Tensor& input, const Tensor& mask, const Tensor& value) {
+  return fill_in_place(input, mask, {"masked_fill_", input, value});
+}
+
+Tensor masked_fill_backward(const Tensor& grad_output, const Tensor& mask, bool for_value) {
+  return fill("masked_fill_backward", grad_output, mask, {},
+              for_value ? Rule::Kind::kUnlessMask : Rule::Kind::kWhereMask);
+}
+
+namespace {
+
+using autograd::needs_grad;
+using autograd::tangent_of;
+using autograd::Writes;
+
+const auto& backward_op() { return autograd::handle<masked_fill_backward>("indexops::masked_fill_backward"); }
+
+// The forms for a Scalar and for a Tensor value.
+const auto& fill_op(const at::Scalar&) { return autograd::handle<masked_fill>("indexops::masked_fill"); }
+const auto& fill_op(const Tensor&) {
+  return autograd::handle<masked_fill_tensor>("indexops::masked_fill", "Tensor");
+}
+const auto& in_place_op(const at::Scalar&) {
+  return autograd::handle<masked_fill_>("indexops::masked_fill_");
+}
+const auto& in_place_op(const Tensor&) {
+  return autograd::handle<masked_fill_tensor_>("indexops::masked_fill_", "Tensor");
+}
+
+// The tensor that carries the value's derivatives, if any. The engine casts gradients, but not between
+// complex and real.
+Tensor differentiable_value(const Tensor&, const at::Scalar&) { return {}; }
+Tensor differentiable_value(const Tensor& input, const Tensor& value) {
+  const bool mixes =
+      input.is_complex() != value.is_complex() && (needs_grad(value) || tangent_of(value).defined());
+  return mixes ? value.to(input.scalar_type()) : value;
+}
+
+autograd::AttachHistory fill_history(const Tensor& input, const Tensor& mask, const Tensor& value,
+                                     Writes writes) {
+  if (!needs_grad(input) && !needs_grad(value)) return {};
+  return autograd::prepare_history("MaskedFillBackward",
+                                   {{input, backward_op(), {false}}, {value, backward_op(), {true}}}, mask,
+                                   {}, writes);
+}
+
+// Undefined if neither the input nor the value has a tangent.
+Tensor fill_tangent(const Tensor& input, const Tensor& mask, const Tensor& value) {
+  const Tensor& tangent = tangent_of(input);
+  if (!value.defined() || !tangent_of(value).defined())
+    return tangent.defined() ? backward_op().call(tangent, mask, false) : Tensor();
+  return fill_op(value).call(tangent.defined() ? tangent : at::zeros_like(input._fw_primal(0)), mask,
+                             tangent_of(value));
+}
+
+template <class Value>
+Tensor masked_fill_autograd(c10::DispatchKeySet keys, const Tensor& input, const Tensor& mask,
+                            const Value& value) {
+  const Tensor variable = differentiable_value(input, value);
+  Tensor output = autograd::below_autograd(fill_op(value), keys, input, mask, value);
+  if (const auto attach = fill_history(input, mask, variable, Writes::kNewTensor)) attach(output);
+  if (const Tensor tangent = fill_tangent(input, mask, variable); tangent.defined())
+    output._set_fw_grad(tangent, 0, false);
+  return output;
+}
+
+template <class Value>
+Tensor& masked_fill_in_place_autograd(c10::DispatchKeySet keys, Tensor& input, const Tensor& mask,
+                                      const Value& value) {
+  const Tensor variable = differentiable_value(input, value);
+  const auto attach = fill_history(input, mask, variable, Writes::kFirstInput);
+  autograd::below_autograd(in_place_op(value), keys, input, mask, value);
+  if (attach) attach(input);
+  if (const Tensor tangent = fill_tangent(input, mask, variable); tangent.defined()) {
+    tangent_of(input).defined() ? void(tangent_of(input).copy_(tangent))
+                                : input._set_fw_grad(tangent, 0, true);
+  }
+  return input;
+}
+
+Tensor masked_fill_backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_output, const Tensor& mask,
+                                     bool for_value) {
+  Tensor result = autograd::below_autograd(backward_op(), keys, grad_output, mask, for_value);
+  if (needs_grad(grad_output)) {
+    autograd::prepare_history("MaskedFillBackwardBackward", {{grad_output, backward_op(), {for_value}}},
+                              mask)(result);
+  }
+  autograd::push_tangent(result, backward_op(), grad_output, mask, for_value);
+  return result;
+}
+
+void register_kernels(torch::Library& m) {
+  m.impl("masked_fill", TORCH_FN(masked_fill));
+  m.impl("masked_fill.Tensor", TORCH_FN(masked_fill_tensor));
+  m.impl("masked_fill_", TORCH_FN(masked_fill_));
+  m.impl("masked_fill_.Tensor", TORCH_FN(masked_fill_tensor_));
+  m.impl("masked_fill_backward", TORCH_FN(masked_fill_backward));
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(indexops, m) {
+  define(m, "masked_fill(Tensor input, Tensor mask, Scalar value) -> Tensor");
+  define(m, "masked_fill.Tensor(Tensor input, Tensor mask, Tensor value) -> Tensor");
+  define(m, "masked_fill_(Tensor(a!) input, Tensor mask, Scalar value) -> Tensor(a!)");
+  define(m, "masked_fill_.Tensor(Tensor(a!) input, Tensor mask, Tensor value) -> Tensor(a!)");
+  define(m, "masked_fill_backward(Tensor grad_output, Tensor mask, bool for_value=False) -> Tensor");
+  m.impl("masked_fill", c10::DispatchKey::Autograd, TORCH_FN(masked_fill_autograd<at::Scalar>));
+  m.impl("masked_fill.Tensor", c10::DispatchKey::Autograd, TORCH_FN(masked_fill_autograd<Tensor>));
+  m.impl("masked_fill_", c10::DispatchKey::Autograd, TORCH_FN(masked_fill_in_place_autograd<at::Scalar>));
+  m.impl("masked_fill_.Tensor", c10::DispatchKey::Autograd, TORCH_FN(masked_fill_in_place_autograd<Tensor>));
+  m.impl("masked_fill_backward", c10::DispatchKey::Autograd, TORCH_FN(masked_fill_backward_autograd));
+  autograd::register_in_place(m, "masked_fill_");
+  autograd::register_in_place(m, "masked_fill_.Tensor");
+}
+
+INDEXOPS_REGISTER_KERNELS(register_kernels)
+
+}  // namespace indexops

@@ -1,0 +1,236 @@
+#include "ops/nonzero.h"
+
+#include <ATen/core/CachingHostAllocator.h>
+
+#include "autograd/mutation.h"
+#include "kernels/nonzero/nonzero.h"
+#include "ops/replacing.h"
+
+namespace indexops {
+namespace {
+
+constexpr int64_t kMinTransposedElements = 1 << 18;
+
+void check_rank(const char* op, const Tensor& input) {
+  TORCH_CHECK(input.dim() <= nonzero::kMaxAxes, op, ": expected at most ", nonzero::kMaxAxes,
+              " dimensions, got ", input.dim());
+}
+
+Word128 significant_bits(at::ScalarType dtype) {
+  uint8_t bytes[sizeof(Word128)];
+  std::memset(bytes, 0xff, sizeof(bytes));
+  const at::ScalarType part = c10::toRealValueType(dtype);
+  // In these two formats, the pattern of negative zero means NaN.
+  if (c10::isFloatingType(part) && part != at::kFloat8_e4m3fnuz && part != at::kFloat8_e5m2fnuz) {
+    for (size_t end = c10::elementSize(part); end <= sizeof(bytes); end += c10::elementSize(part)) {
+      bytes[end - 1] = part == at::kFloat4_e2m1fn_x2 ? 0x77 : 0x7f;
+    }
+  }
+  return c10::bit_cast<Word128>(bytes);
+}
+
+// An input as the scan reads it.
+class ScanInput {
+ public:
+  explicit ScanInput(const Tensor& input) : tensor_(input) {
+    if (input.scalar_type() == at::kFloat8_e8m0fnu)
+      tensor_ = input.new_ones({}, at::kBool).expand(input.sizes());  // has no zero
+    if (input.dim() > kMaxRank) tensor_ = tensor_.contiguous();
+    describe();
+    // Row-major order would touch a cache line per element of a transposed input.
+    if (description_.map.stride() * description_.word_bytes >= 32 &&
+        description_.elements >= kMinTransposedElements) {
+      tensor_ = contiguous_copy(tensor_);
+      describe();
+    }
+  }
+
+  operator const nonzero::Input&() const { return description_; }
+
+ private:
+  void describe() {
+    description_ = {tensor_.const_data_ptr(), static_cast<int>(tensor_.element_size()),
+                    significant_bits(tensor_.scalar_type()), tensor_.numel()};
+    for (int64_t axis = tensor_.dim() - 1; axis >= 0 && tensor_.numel() > 0; --axis) {
+      description_.map.add_outer(tensor_.size(axis), tensor_.stride(axis));
+    }
+  }
+
+  Tensor tensor_;
+  nonzero::Input description_;
+};
+
+nonzero::Table describe_table(const Tensor& table, const Tensor& input, int64_t fill = 0,
+                              void* count = nullptr) {
+  nonzero::Table description{table.mutable_data_ptr(),
+                             static_cast<int>(table.element_size()),
+                             table.size(0),
+                             table.stride(0),
+                             table.stride(1),
+                             fill,
+                             count,
+                             static_cast<int>(input.dim())};
+  if (input.dim() == 0) description.rows = 0;
+  for (int64_t axis = 0; axis < input.dim() && input.numel() > 0; ++axis)
+    description.sizes[axis] = Divisor<int64_t>(input.size(axis));
+  return description;
+}
+
+// Waits for the count, then fills the table that make_table(count) returns.
+template <class MakeTable>
+Tensor list_all(const Tensor& input, MakeTable make_table) {
+  check_rank("nonzero", input);
+  if (input.numel() == 0) return make_table(0);
+  const ScanInput description(input);
+  Tensor table;
+  const auto finish = [&](auto& scan, int64_t count) {
+    table = make_table(count);
+    if (table.numel() > 0) scan.write(describe_table(table, input));
+  };
+  run_on(
+      input.device(),
+      [&] {
+        const nonzero::CpuScan scan(description);
+        finish(scan, scan.count());
+      },
+      [&](auto& call) {
+        call.announce_sync();
+        const c10::DataPtr pinned =
+            at::getHostAllocator(at::kCUDA)->allocate(nonzero::kMaxChunks * sizeof(int64_t));
+        nonzero::CudaScan scan(description, call);
+        finish(scan, scan.count(static_cast<int64_t*>(pinned.get())));
+      });
+  return table;
+}
+
+// Fills `table`, and `count` if it is defined, without waiting for the device.
+void list_first(const Tensor& input, int64_t fill, const Tensor& table, const Tensor& count) {
+  if (input.is_meta() || (table.numel() == 0 && !count.defined())) return;
+  const ScanInput description(input);
+  const nonzero::Table rows =
+      describe_table(table, input, fill, count.defined() ? count.mutable_data_ptr() : nullptr);
+  run_on(
+      input.device(), [&] { nonzero::CpuScan(description).write(rows); },
+      [&](auto& call) { nonzero::CudaScan(description, call).write(rows); });
+}
+
+// As in PyTorch, a table of fixed size is row-major on the CPU and column-major elsewhere.
+Tensor allocate_table(const Tensor& input, const SymInt& rows, at::ScalarType dtype) {
+  return allocate({rows, input.dim()}, dtype, input.device(),
+                  stands_for_cpu(input) ? Layout::kRowMajor : Layout::kColumnMajor);
+}
+
+void check_rows(const char* op, const char* name, const Tensor& input, const SymInt& rows) {
+  check_rank(op, input);
+  TORCH_SYM_CHECK(rows.sym_ge(0), op, ": '", name, "' must be an non-negative integer, got ", rows);
+}
+
+void check_table(const char* op, const Tensor& table, const Tensor& input, at::ScalarType dtype) {
+  check_out(op, table, dtype, input.device());
+  TORCH_CHECK(input.is_meta() || !table.is_alias_of(input), op,
+              ": expected an output that does not share the input's memory");
+}
+
+void check_bounded(const Tensor& input, const SymInt& max_count, int64_t fill_value, at::ScalarType dtype) {
+  check_rows("nonzero_bounded", "max_count", input, max_count);
+  TORCH_CHECK(dtype == at::kLong || dtype == at::kInt, "nonzero_bounded: expected dtype int32 or int64, got ",
+              dtype);
+  if (dtype == at::kLong) return;
+  TORCH_CHECK(fill_value == static_cast<int32_t>(fill_value),
+              "nonzero_bounded: expected a fill_value that fits int32, got ", fill_value);
+  TORCH_SYM_CHECK(input.sym_numel().sym_le(INT32_MAX), "nonzero_bounded: int32 can count up to ", INT32_MAX,
+                  " elements, got shape ", input.sym_sizes());
+}
+
+}  // namespace
+
+Tensor find_nonzero(const Tensor& input) {
+  return list_all(input, [&](int64_t count) {
+    return allocate({count, input.dim()}, at::kLong, input.device(), Layout::kColumnMajor);
+  });
+}
+
+Tensor& find_nonzero_out(const Tensor& input, Tensor& out) {
+  check_table("nonzero", out, input, at::kLong);
+  list_all(input, [&](int64_t count) {
+    if (resize_out(out, {count, input.dim()}))
+      out.as_strided_(out.sizes().vec(), {1, std::max<int64_t>(count, 1)});
+    return out;
+  });
+  return out;
+}
+
+Tensor nonzero_static(const Tensor& input, SymInt size, int64_t fill_value) {
+  check_rows("nonzero_static", "size", input, size);
+  Tensor table = allocate_table(input, size, at::kLong);
+  list_first(input, fill_value, table, {});
+  return table;
+}
+
+namespace {
+
+Tensor& nonzero_static_out(const Tensor& input, SymInt size, int64_t fill_value, Tensor& out) {
+  check_rows("nonzero_static", "size", input, size);
+  check_table("nonzero_static", out, input, at::kLong);
+  resize_out(out, {size, input.dim()});
+  list_first(input, fill_value, out, {});
+  return out;
+}
+
+std::tuple<Tensor, Tensor> nonzero_bounded(const Tensor& input, SymInt max_count, int64_t fill_value,
+                                           at::ScalarType dtype) {
+  check_bounded(input, max_count, fill_value, dtype);
+  const Tensor table = allocate_table(input, max_count, dtype), count = allocate({}, dtype, input.device());
+  list_first(input, fill_value, table, count);
+  return {table, count};
+}
+
+// Buffers of the wrong shape are refused rather than resized: a captured graph relies on their addresses.
+std::tuple<Tensor&, Tensor&> nonzero_bounded_out(const Tensor& input, SymInt max_count, int64_t fill_value,
+                                                 at::ScalarType dtype, Tensor& table, Tensor& count) {
+  check_bounded(input, max_count, fill_value, dtype);
+  check_table("nonzero_bounded", table, input, dtype);
+  check_table("nonzero_bounded", count, input, dtype);
+  TORCH_CHECK(table.sym_sizes() == SymIntArrayRef({max_count, input.dim()}) && count.sym_numel() == 1,
+              "nonzero_bounded: expected a table of shape [", max_count, ", ", input.dim(),
+              "] and a counter of one element, got ", table.sym_sizes(), " and ", count.sym_sizes());
+  list_first(input, fill_value, table, count);
+  return {table, count};
+}
+
+void register_kernels(torch::Library& m) {
+  m.impl("nonzero_static", TORCH_FN(nonzero_static));
+  m.impl("nonzero_static.out", TORCH_FN(nonzero_static_out));
+  m.impl("nonzero_bounded", TORCH_FN(nonzero_bounded));
+  m.impl("nonzero_bounded.out", TORCH_FN(nonzero_bounded_out));
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(indexops, m) {
+  m.def("nonzero(Tensor input) -> Tensor",
+        {at::Tag::pt2_compliant_tag, at::Tag::dynamic_output_shape, at::Tag::cudagraph_unsafe});
+  m.def("nonzero.out(Tensor input, *, Tensor(a!) out) -> Tensor(a!)", {at::Tag::dynamic_output_shape});
+  define(m, "nonzero_static(Tensor input, *, SymInt size, int fill_value=-1) -> Tensor");
+  define(m,
+         "nonzero_static.out(Tensor input, *, SymInt size, int fill_value=-1, Tensor(a!) out) -> Tensor(a!)");
+  define(m,
+         "nonzero_bounded(Tensor input, SymInt max_count, *, int fill_value=-1, ScalarType dtype=long) -> "
+         "(Tensor, Tensor)");
+  define(m,
+         "nonzero_bounded.out(Tensor input, SymInt max_count, *, int fill_value=-1, ScalarType dtype=long, "
+         "Tensor(a!) table, Tensor(b!) count) -> (Tensor(a!), Tensor(b!))");
+  // Its size depends on the data, so its fake kernel is in Python.
+  for (const auto device : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
+    m.impl("nonzero", device, TORCH_FN(find_nonzero));
+    m.impl("nonzero.out", device, TORCH_FN(find_nonzero_out));
+  }
+  for (const std::string name : {"nonzero", "nonzero_static", "nonzero_bounded"}) {
+    m.impl(name.c_str(), c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
+    autograd::register_out(m, (name + ".out").c_str());
+  }
+}
+
+INDEXOPS_REGISTER_KERNELS(register_kernels)
+
+}  // namespace indexops

@@ -1,0 +1,76 @@
+"""One call of every op beside its PyTorch equivalent, for the tests of behaviour that all ops share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import torch_indexops as ops
+
+SHAPE = (2, 4, 6, 8)
+
+
+@dataclass
+class Call:
+    name: str
+    ours: Callable
+    pytorch: Callable
+    differentiable: bool = True
+
+
+def stripes(x):
+    return torch.arange(x.shape[-1], device=x.device) % 3 == 0
+
+
+def resize(name, **arguments):
+    return Call(name, partial(ops.interpolate, **arguments), partial(F.interpolate, **arguments))
+
+
+def first_hits(x):
+    return torch.nonzero_static(x > 0.5, size=20)
+
+
+CALLS = [
+    resize("nearest", scale_factor=2),
+    resize("bilinear", scale_factor=1.5, mode="bilinear"),
+    resize("antialias", size=(5, 3), mode="bicubic", antialias=True),
+    resize("area", size=(3, 2), mode="area"),
+    Call("pixel_shuffle", lambda x: ops.pixel_shuffle(x, 2), lambda x: F.pixel_shuffle(x, 2)),
+    Call("pixel_unshuffle", lambda x: ops.pixel_unshuffle(x, 2), lambda x: F.pixel_unshuffle(x, 2)),
+    Call("triu", lambda x: ops.triu(x, 1), lambda x: x.triu(1)),
+    Call("tril", lambda x: ops.tril(x, x.shape[-1] - 7), lambda x: x.tril(x.shape[-1] - 7)),
+    Call("triu_", lambda x: ops.triu_(x * 2, -1), lambda x: (x * 2).triu_(-1)),
+    Call("tril_", lambda x: ops.tril_(x * 2), lambda x: (x * 2).tril_()),
+    Call("masked_fill", lambda x: ops.masked_fill(x, stripes(x), 3), lambda x: x.masked_fill(stripes(x), 3)),
+    Call("masked_fill_", lambda x: ops.masked_fill_(x * 2, x > 0, 3), lambda x: (x * 2).masked_fill_(x > 0, 3)),
+    Call("tensor_value", lambda x: ops.masked_fill(x, x > 0, x.mean()), lambda x: torch.where(x > 0, x.mean(), x)),
+    Call("tensor_value_", lambda x: ops.masked_fill_(x * 2, x > 0, x.mean()), lambda x: torch.where(x > 0, x.mean(), x * 2)),
+    Call("nonzero_static", lambda x: ops.nonzero_static(x > 0.5, size=20), first_hits, False),
+    Call("nonzero_bounded", lambda x: ops.nonzero_bounded(x > 0.5, 20)[0], first_hits, False),
+]
+DIFFERENTIABLE = [call for call in CALLS if call.differentiable]
+
+every_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call.name)
+every_differentiable_call = pytest.mark.parametrize("call", DIFFERENTIABLE, ids=lambda call: call.name)
+
+
+def all_ours(x):
+    return [call.ours(x) for call in CALLS]
+
+
+def all_pytorch(x):
+    return [call.pytorch(x) for call in CALLS]
+
+
+def loss_of(results):
+    return sum((index + 1) * y.sin().mean() for index, y in enumerate(results) if y.is_floating_point())
+
+
+def with_gradient(function, x):
+    """The results of `function`, and a gradient that depends on them all."""
+    x = x.detach().requires_grad_()
+    results = function(x)
+    return [*results, *torch.autograd.grad(loss_of(results), x)]

@@ -1,0 +1,178 @@
+"""Modes, subclasses, streams, graphs, threads and failures, for every op."""
+
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from calls import SHAPE, all_ours, all_pytorch, every_call, with_gradient
+from torch.testing import assert_close
+from torch.testing._internal.two_tensor import TwoTensor
+
+import torch_indexops as ops
+
+
+def with_nonzero(function):
+    return lambda x: [*function(x), (ops if function is all_ours else torch).nonzero(x > 0)]
+
+
+def test_inference_mode(device):
+    with torch.inference_mode():
+        x = torch.randn(SHAPE, device=device)
+        assert_close(with_nonzero(all_ours)(x), with_nonzero(all_pytorch)(x))
+    with pytest.raises(RuntimeError, match="inference tensor"):
+        ops.triu_(x)
+
+
+def test_deterministic_mode(device, request):
+    x = torch.randn(SHAPE, device=device)
+    expected = with_gradient(all_ours, x)
+    request.getfixturevalue("deterministic")
+    assert_close(with_gradient(all_ours, x), expected, atol=0, rtol=0)
+
+
+@every_call
+def test_subclasses(device, call):
+    class Tagged(torch.Tensor):
+        pass
+
+    a, b = torch.randn(2, *SHAPE, device=device)
+    assert type(call.ours(a.as_subclass(Tagged))) is Tagged
+    pair = call.ours(TwoTensor(a.clone(), b.clone()))
+    assert_close([pair.a, pair.b], [call.pytorch(a), call.pytorch(b)])
+
+
+def test_function_modes_see_the_ops():
+    seen = []
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return func(*args, **(kwargs or {}))
+
+    x = torch.ones(2, 2)
+    with Watch():
+        ops.triu(x)
+    assert seen == [torch.ops.indexops.triu.default]
+
+
+def test_modules(device):
+    x = torch.randn(SHAPE, device=device)
+    for name, arguments in [("Upsample", (None, 1.5, "bicubic", True)), ("PixelShuffle", (2,)), ("PixelUnshuffle", (2,))]:
+        ours, theirs = getattr(ops.nn, name)(*arguments), getattr(torch.nn, name)(*arguments)
+        assert isinstance(ours, type(theirs))
+        assert ops.explain(ours, x).kernels
+        assert_close(ours(x), theirs(x))
+
+
+def test_explain(device):
+    x = torch.randn(2, 8, 32, 32, device=device)
+    blend = ops.explain(ops.interpolate, x.half(), scale_factor=2, mode="bilinear")
+    assert (blend.accumulator, blend.bit_exact, len(blend.kernels)) == (torch.float32, False, 1)
+    assert "sums in torch.float32" in str(blend)
+    assert ops.explain(ops.interpolate, x.double(), 9, mode="area").accumulator == torch.float64
+    before = x.clone()
+    fill = ops.explain(ops.triu_, x)
+    assert (fill.accumulator, fill.bit_exact, fill.workspace_bytes) == (None, True, 0)
+    assert torch.equal(x, before)
+    assert ops.explain(ops.nonzero, x).workspace_bytes >= x.numel() / 8
+    assert ops.explain(torch.triu, x).kernels == ()
+
+
+def test_explain_shows_the_price_of_misalignment(cuda):
+    x = torch.randn(1025, device=cuda)
+    assert [ops.explain(ops.triu, part.view(32, 32)).pack_bytes for part in (x[:-1], x[1:])] == [16, 4]
+
+
+def test_cuda_graph_capture(cuda):
+    x = torch.randn(2, 4, 22, 26, device=cuda)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = with_gradient(all_ours, x)
+    for _ in range(2):
+        x.normal_()
+        graph.replay()
+        assert_close(results, with_gradient(all_pytorch, x))
+
+
+def test_side_stream(cuda):
+    x, values = torch.zeros(2, 4, 14, 18, device=cuda), torch.randn(2, 4, 14, 18, device=cuda)
+    expected = with_nonzero(all_pytorch)(values)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(50_000_000)  # a kernel on any other stream would still see zeros
+        assert_close(with_nonzero(all_ours)(x.copy_(values)), expected)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_device_that_is_not_the_current_one():
+    x = torch.randn(SHAPE, device="cuda:1")
+    assert_close(with_gradient(with_nonzero(all_ours), x), with_gradient(with_nonzero(all_pytorch), x))
+    assert torch.cuda.current_device() == 0
+
+
+def test_eight_threads_on_their_own_streams(device):
+    def work(index):
+        with torch.cuda.stream(torch.cuda.Stream() if device == "cuda" else None):
+            for step in range(5):
+                x = torch.randn(2, 4, 30 + 2 * step, 34 + 2 * (index % 2), device=device)
+                assert_close(with_gradient(with_nonzero(all_ours), x), with_gradient(with_nonzero(all_pytorch), x))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+
+
+@pytest.mark.parametrize(
+    "absurd",
+    [
+        lambda x: ops.interpolate(x, 2**25, mode="bilinear"),
+        lambda x: ops.interpolate(x, 2**62),
+        lambda x: ops.interpolate(x[..., None], 2**30),
+        lambda x: ops.nonzero_static(x, size=2**50),
+        lambda x: ops.nonzero(x[0, 0, 0, :1].expand(2**58)),
+        lambda x: ops.triu(x[0, 0, :1, :1].expand(2**26, 2**26)),
+        lambda x: ops.pixel_unshuffle(x[..., :0, :0], 2**31),
+    ],
+)
+def test_absurd_sizes_are_refused_and_the_next_call_works(device, absurd):
+    x = torch.randn(SHAPE, device=device)
+    with pytest.raises((RuntimeError, ValueError, MemoryError), match=r"memory|bad_alloc|overflow|sizes up to|64 bits"):
+        absurd(x)
+    assert_close(all_ours(x), all_pytorch(x))
+
+
+def test_out_of_memory_is_pytorchs_error(cuda):
+    with pytest.raises(torch.OutOfMemoryError):
+        ops.interpolate(torch.ones(1, 1, 2, 2, device=cuda), 2**20)
+
+
+def test_a_failed_kernel_does_not_leave_nonzero_polling(cuda):
+    program = """
+import torch, torch_indexops
+x, outside = torch.ones(100, device="cuda"), torch.tensor([1000], device="cuda")
+torch_indexops.nonzero(x), x[outside % 100]
+torch.cuda._sleep(200_000_000)
+x[outside]
+print("queued", flush=True)
+torch_indexops.nonzero(x)
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert "queued" in result.stdout
+    assert "torch_indexops: CUDA error: device-side assert" in result.stderr
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_data_loader_workers():
+    images = list(torch.randn(4, 2, 4, 128, 128))
+    expected = [with_nonzero(all_ours)(x) for x in images]  # starts this process's threads before the fork
+    loader = torch.utils.data.DataLoader(
+        images,
+        batch_size=None,
+        collate_fn=with_nonzero(all_ours),
+        num_workers=2,
+        timeout=60,
+        multiprocessing_context=multiprocessing.get_context("fork"),
+    )
+    assert_close(list(loader), expected)

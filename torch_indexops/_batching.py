@@ -1,0 +1,82 @@
+"""Rules for torch.vmap. Each makes one call on the whole batch, unless it says otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _extension  # noqa: F401 (defines the ops)
+
+ops = torch.ops.indexops
+BatchAxes = tuple[int | None, ...]
+
+
+def _register(rule: Callable[..., Any], *overloads: Any) -> None:
+    for overload in overloads:
+        torch.library.register_vmap(overload, partial(rule, overload))
+
+
+def _batch_first(op: Any, tensor: Tensor, axis: int | None, min_rank: int) -> Tensor:
+    if tensor.dim() - 1 < min_rank:
+        raise RuntimeError(f"{op}: expected at least {min_rank} dimensions per example, got {tensor.dim() - 1}")
+    assert axis is not None
+    return tensor.movedim(axis, 0)
+
+
+def _merge_into_images(op: Any, info: Any, axes: BatchAxes, input: Tensor, *rest: Any) -> tuple[Tensor, int]:
+    images = _batch_first(op, input, axes[0], 3)
+    return op(images.flatten(0, 1), *rest).unflatten(0, images.shape[:2]), 0
+
+
+def _as_leading_axis(min_rank: int, op: Any, info: Any, axes: BatchAxes, input: Tensor, *rest: Any) -> tuple[Tensor, int]:
+    return op(_batch_first(op, input, axes[0], min_rank), *rest), 0
+
+
+def _aligned(tensors: tuple[Any, ...], axes: BatchAxes) -> list[Any]:
+    """The batch axis first, and then as many axes as the deepest example has, so that examples broadcast."""
+    rank = max(t.dim() - (axis is not None) for t, axis in zip(tensors, axes, strict=False) if isinstance(t, Tensor))
+    return [
+        t if axis is None else t.movedim(axis, 0)[(slice(None), *[None] * (rank + 1 - t.dim()))]
+        for t, axis in zip(tensors, axes, strict=False)
+    ]
+
+
+def _fill(op: Any, info: Any, axes: BatchAxes, *arguments: Any) -> tuple[Tensor, int]:
+    input, mask, *rest = _aligned(arguments, axes)
+    in_place = op._schema.is_mutable
+    if in_place and axes[0] is None:
+        raise RuntimeError(f"{op}: expected the input to be batched, since the mask or the value is")
+    if not rest or axes[2] is None:
+        return op(input, mask, *rest), 0
+    if arguments[2].dim() != 1:
+        raise RuntimeError(f"{op}: expected a 0-dimensional value per example, got {arguments[2].dim() - 1} dimensions")
+    filled = torch.where(mask.bool(), rest[0].to(input), input)  # our kernel takes a single value
+    return input.copy_(filled) if in_place else filled, 0
+
+
+def _example_by_example(op: Any, info: Any, axes: BatchAxes, *arguments: Any, **keywords: Any) -> tuple[Any, Any]:
+    """For ops that scan or reduce a whole example."""
+    results = [
+        op(*(value if axis is None else value.select(axis, i) for value, axis in zip(arguments, axes, strict=True)), **keywords)
+        for i in range(info.batch_size)
+    ]
+    if isinstance(results[0], Tensor):
+        return torch.stack(results), 0
+    return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0,) * len(results[0])
+
+
+def _refuse(op: Any, *_: Any) -> None:
+    raise RuntimeError("nonzero: vmap cannot batch results whose shapes depend on the data; use nonzero_static")
+
+
+_register(_merge_into_images, ops.interpolate.default, ops.interpolate_backward.default)
+_register(partial(_as_leading_axis, 3), ops.pixel_shuffle.default, ops.pixel_unshuffle.default)
+_register(partial(_as_leading_axis, 2), ops.triu.default, ops.tril.default, ops.triu_.default, ops.tril_.default)
+_register(_fill, ops.masked_fill.default, ops.masked_fill.Tensor, ops.masked_fill_backward.default)
+_register(_fill, ops.masked_fill_.default, ops.masked_fill_.Tensor)
+_register(_example_by_example, ops.nonzero_static.default, ops.nonzero_bounded.default)
+_register(_refuse, ops.nonzero.default)

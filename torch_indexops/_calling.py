@@ -1,0 +1,54 @@
+"""The way from a Python function into its op."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from ._extension import extension
+
+
+def is_integer(value: object) -> bool:
+    if isinstance(value, Tensor):
+        return value.numel() == 1 and not value.is_floating_point()
+    return isinstance(value, (numbers.Integral, torch.SymInt)) and not isinstance(value, bool)
+
+
+def _checked(op: str, name: str, kind: str, value: Any) -> Any:
+    """Raises what PyTorch's argument parser would; torch.ops reports every mismatch as a RuntimeError."""
+    if isinstance(value, torch.fx.Proxy):
+        return value
+    if kind == "Tensor" and not torch.overrides.is_tensor_like(value):
+        raise TypeError(f"{op}: expected {name} to be a tensor, got {type(value).__name__}")
+    if kind == "int":
+        if not is_integer(value):
+            raise TypeError(f"{op}: expected {name} to be an integer, got {value!r}")
+        return value if isinstance(value, (int, torch.SymInt)) else value.item()
+    if kind == "number" and not isinstance(value, (int, float, complex, torch.SymInt, torch.SymFloat)):
+        if getattr(value, "shape", None) != ():
+            raise TypeError(f"{op}: expected {name} to be a number or a 0-dimensional tensor, got {value!r}")
+        return value.item()  # a NumPy scalar
+    return value
+
+
+def entry(name: str, overload: str = "") -> Callable[..., Tensor]:
+    """A function that calls ``torch.ops.indexops.<name>``, given every argument of its schema by position."""
+    op = getattr(getattr(torch.ops.indexops, name), overload or "default")
+    parameters = tuple((argument.name, str(argument.type)) for argument in op._schema.arguments)
+    keywords = tuple(argument.name for argument in op._schema.arguments if argument.kwarg_only)
+    positional = len(parameters) - len(keywords)
+    is_dtype = tuple(str(argument.real_type) == "ScalarType" for argument in op._schema.arguments)
+    fast = extension.fast_entry(f"indexops::{name}", overload)
+
+    def call(*arguments: Any) -> Any:
+        if not is_dynamo_compiling() and (result := fast(*arguments)) is not NotImplemented:
+            return result
+        values = [value if is_dtype[i] else _checked(name, *parameters[i], value) for i, value in enumerate(arguments)]
+        return op(*values[:positional], **dict(zip(keywords, values[positional:], strict=True)))
+
+    return call

@@ -1,0 +1,57 @@
+"""The functions that list the nonzero elements of a tensor, in row-major order."""
+
+from __future__ import annotations
+
+from typing import Literal, overload
+
+import torch
+from torch import Tensor
+
+from ._calling import entry
+
+_nonzero, _nonzero_out = entry("nonzero"), entry("nonzero", "out")
+_static, _static_out = entry("nonzero_static"), entry("nonzero_static", "out")
+_bounded, _bounded_out = entry("nonzero_bounded"), entry("nonzero_bounded", "out")
+
+
+@torch.library.register_fake("indexops::nonzero")
+def _(input: Tensor) -> Tensor:
+    count = 0 if input.numel() == 0 else torch.library.get_ctx().new_dynamic_size()
+    return input.new_empty_strided((count, input.dim()), (1, count), dtype=torch.int64)
+
+
+@overload
+def nonzero(input: Tensor, *, out: Tensor | None = None, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
+def nonzero(input: Tensor, *, out: Tensor | None = None, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
+    """The indices of the nonzero elements, like ``torch.nonzero``. On CUDA it waits for their number."""
+    if not as_tuple:
+        return _nonzero(input) if out is None else _nonzero_out(input, out)
+    if out is not None:
+        raise TypeError("nonzero: expected at most one of out and as_tuple=True, got both")
+    return _nonzero(input if input.dim() > 0 else input.unsqueeze(0)).unbind(1)
+
+
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1, out: Tensor | None = None) -> Tensor:
+    """The first ``size`` rows of :func:`nonzero`, padded with ``fill_value``. It never waits for the device."""
+    return _static(input, size, fill_value) if out is None else _static_out(input, size, fill_value, out)
+
+
+def nonzero_bounded(
+    input: Tensor,
+    max_count: int,
+    *,
+    fill_value: int = -1,
+    dtype: torch.dtype = torch.int64,
+    out: tuple[Tensor, Tensor] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Like :func:`nonzero_static`, and also the true count as a tensor, even if it exceeds ``max_count``.
+
+    ``dtype`` is int32 or int64. ``out`` is a ``(max_count, input.dim())`` table and a one-element counter to fill.
+    """
+    if out is None:
+        table, count = _bounded(input, max_count, fill_value, dtype)
+    else:
+        table, count = _bounded_out(input, max_count, fill_value, dtype, *out)
+    return table, count

@@ -1,0 +1,55 @@
+"""The functions that move or replace elements without arithmetic."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from ._calling import entry
+
+_masked_fill, _masked_fill_tensor = entry("masked_fill"), entry("masked_fill", "Tensor")
+_masked_fill_, _masked_fill_tensor_ = entry("masked_fill_"), entry("masked_fill_", "Tensor")
+_triu, _triu_, _triu_out = entry("triu"), entry("triu_"), entry("triu", "out")
+_tril, _tril_, _tril_out = entry("tril"), entry("tril_"), entry("tril", "out")
+_pixel_shuffle, _pixel_unshuffle = entry("pixel_shuffle"), entry("pixel_unshuffle")
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: complex | Tensor) -> Tensor:
+    """A copy of ``input`` with ``value`` wherever ``mask`` is true, like ``torch.masked_fill``."""
+    op = _masked_fill_tensor if type(value) is not float and isinstance(value, Tensor) else _masked_fill
+    return op(input, mask, value)
+
+
+def masked_fill_(input: Tensor, mask: Tensor, value: complex | Tensor) -> Tensor:
+    """The in-place form of :func:`masked_fill`."""
+    op = _masked_fill_tensor_ if type(value) is not float and isinstance(value, Tensor) else _masked_fill_
+    return op(input, mask, value)
+
+
+def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Each matrix with zeros below the given diagonal, like ``torch.triu``."""
+    return _triu(input, diagonal) if out is None else _triu_out(input, diagonal, out)
+
+
+def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Each matrix with zeros above the given diagonal, like ``torch.tril``."""
+    return _tril(input, diagonal) if out is None else _tril_out(input, diagonal, out)
+
+
+def triu_(input: Tensor, diagonal: int = 0) -> Tensor:
+    """The in-place form of :func:`triu`."""
+    return _triu_(input, diagonal)
+
+
+def tril_(input: Tensor, diagonal: int = 0) -> Tensor:
+    """The in-place form of :func:`tril`."""
+    return _tril_(input, diagonal)
+
+
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """Rearranges (..., C * r * r, H, W) into (..., C, H * r, W * r), like ``torch.pixel_shuffle``."""
+    return _pixel_shuffle(input, upscale_factor)
+
+
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """The inverse of :func:`pixel_shuffle`, like ``torch.pixel_unshuffle``."""
+    return _pixel_unshuffle(input, downscale_factor)
