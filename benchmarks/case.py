@@ -63,7 +63,7 @@ class Case:
 
     @property
     def syncs(self) -> bool:
-        return self.op == "nonzero"
+        return self.op in ("nonzero", "interpolate_cross_entropy")
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -17,6 +17,8 @@ raw = torch.ops.indexops
 RAW_CALLS = {
     "interpolate": lambda x: (raw.interpolate.default, (x, [9, 12], "bilinear", False, [1.5, 1.5])),
     "interpolate_backward": lambda x: (raw.interpolate_backward.default, (x, [9, 3], "bicubic", False, None, True)),
+    "argmax": lambda x: (raw.interpolate_argmax.default, (x, [9, 5])),
+    "cross_entropy": lambda x: (raw.interpolate_cross_entropy.default, (x, torch.randint(4, (2, 9, 5), device=x.device))),
     "pixel_shuffle": lambda x: (raw.pixel_shuffle.default, (x, 2)),
     "pixel_unshuffle": lambda x: (raw.pixel_unshuffle.default, (x, 2)),
     "masked_fill": lambda x: (raw.masked_fill.default, (x, x[0] > 0, 2.0)),

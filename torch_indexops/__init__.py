@@ -5,6 +5,7 @@ from ._explain import Explanation, explain
 from ._nonzero import nonzero, nonzero_bounded, nonzero_static
 from ._replace import masked_fill, masked_fill_, pixel_shuffle, pixel_unshuffle, tril, tril_, triu, triu_
 from ._resize import interpolate
+from ._segmentation import interpolate_argmax, interpolate_cross_entropy
 from ._switch import disable, enable, enabled
 
 __all__ = [
@@ -14,6 +15,8 @@ __all__ = [
     "enabled",
     "explain",
     "interpolate",
+    "interpolate_argmax",
+    "interpolate_cross_entropy",
     "masked_fill",
     "masked_fill_",
     "nn",

@@ -22,6 +22,7 @@ class Job:
     input: Tensor
     ours: Callable[[Tensor], Tensor]
     pytorch: Callable[[Tensor], Tensor]
+    near_ties: float = 0.0  # the share of integer results that rounding may decide differently
 
 
 def jobs(device: torch.device) -> Iterator[Job]:
@@ -46,6 +47,11 @@ def jobs(device: torch.device) -> Iterator[Job]:
     yield resize("area, 256 to 96", images(64, 256, 256), (96, 96), "area")
     yield resize("linear x4", images(256, 4000), (16000,), "linear")
     yield resize("trilinear x2", images(8, 48, 48, 48), (96, 96, 96), "trilinear")
+    logits, labels = images(21, 65, 65), torch.randint(21, (batch, 520, 520), device=device)
+    upsampled = partial(F.interpolate, size=520, mode="bilinear")
+    loss = partial(ops.interpolate_cross_entropy, target=labels)
+    yield Job("interpolate_cross_entropy", logits, loss, lambda x: F.cross_entropy(upsampled(x), labels))
+    yield Job("interpolate_argmax", logits, partial(ops.interpolate_argmax, size=520), lambda x: upsampled(x).argmax(1), 1e-5)
     yield Job(
         "pixel_shuffle", images(256, 128, 128), lambda x: ops.pixel_shuffle(x, 2), lambda x: F.pixel_shuffle(x, 2)
     )
@@ -62,9 +68,9 @@ def jobs(device: torch.device) -> Iterator[Job]:
     yield Job("nonzero_bounded", hits, lambda x: ops.nonzero_bounded(x, rows)[0], static)
 
 
-def agrees(actual: Tensor, expected: Tensor) -> bool:
+def agrees(actual: Tensor, expected: Tensor, near_ties: float) -> bool:
     if not expected.is_floating_point():
-        return actual.shape == expected.shape and bool((actual == expected).all())
+        return actual.shape == expected.shape and bool((actual != expected).sum() <= near_ties * expected.numel())
     return actual.shape == expected.shape and bool((actual - expected).abs().max() <= 2e-4 * expected.abs().max())
 
 
@@ -87,7 +93,7 @@ def main() -> int:
                 for y in outputs
             ]
         for name, calls in passes.items():
-            same = agrees(*(call() for call in calls))
+            same = agrees(calls[0](), calls[1](), job.near_ties)
             all_agree &= same
             ours, pytorch = (wall_time([call], device) for call in calls)
             verdict = "agrees" if same else "DIFFERS"

@@ -73,10 +73,11 @@ def _refuse(op: Any, *_: Any) -> None:
     raise RuntimeError("nonzero: vmap cannot batch results whose shapes depend on the data; use nonzero_static")
 
 
-_register(_merge_into_images, ops.interpolate.default, ops.interpolate_backward.default)
+_register(_merge_into_images, ops.interpolate.default, ops.interpolate_backward.default, ops.interpolate_argmax.default)
 _register(partial(_as_leading_axis, 3), ops.pixel_shuffle.default, ops.pixel_unshuffle.default)
 _register(partial(_as_leading_axis, 2), ops.triu.default, ops.tril.default, ops.triu_.default, ops.tril_.default)
 _register(_fill, ops.masked_fill.default, ops.masked_fill.Tensor, ops.masked_fill_backward.default)
 _register(_fill, ops.masked_fill_.default, ops.masked_fill_.Tensor)
 _register(_example_by_example, ops.nonzero_static.default, ops.nonzero_bounded.default)
+_register(_example_by_example, ops.interpolate_cross_entropy_forward.default, ops.interpolate_cross_entropy_backward.default)
 _register(_refuse, ops.nonzero.default)

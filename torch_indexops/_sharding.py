@@ -52,6 +52,7 @@ def _any_axis(*tensors: OpStrategy) -> Choices:
 
 
 _register(_images_and_channels, ops.interpolate.default, ops.interpolate_backward.default)
+_register(lambda input: [[Shard(0), Shard(0)]], ops.interpolate_argmax.default)
 _register(partial(_leading_axes, 3), ops.pixel_shuffle.default, ops.pixel_unshuffle.default)
 _register(partial(_leading_axes, 2), ops.triu.default, ops.tril.default, ops.triu_.default, ops.tril_.default)
 _register(_any_axis, ops.masked_fill.default, ops.masked_fill.Tensor, ops.masked_fill_backward.default)

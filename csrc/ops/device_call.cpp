@@ -9,6 +9,7 @@
 #include "kernels/common/host.h"
 
 #ifdef INDEXOPS_WITH_CUDA
+#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/cuda/EmptyTensor.h>
 #endif
 
@@ -65,6 +66,13 @@ std::optional<ElementType> element_type_of(at::ScalarType dtype) {
       return std::nullopt;
   }
 }
+
+#ifdef INDEXOPS_WITH_CUDA
+void* CudaCall::pinned_scratch(size_t bytes) {
+  c10::cuda::warn_or_error_on_sync();  // for torch.cuda.set_sync_debug_mode
+  return scratch_.emplace_back(at::getHostAllocator(at::kCUDA)->allocate(bytes)).get();
+}
+#endif
 
 void fail_without_cuda_build() {
   TORCH_CHECK(false,

@@ -53,11 +53,10 @@ class CudaCall final : public cuda::Context {
 
   void* scratch(size_t bytes) override {
     KernelLog::note_workspace(bytes);
-return scratch_.emplace_back(c10::cuda::CUDACachingAllocator::get()->allocate(bytes)).get();
+    return scratch_.emplace_back(c10::cuda::CUDACachingAllocator::get()->allocate(bytes)).get();
   }
 
-  // For torch.cuda.set_sync_debug_mode.
-  void announce_sync() const { c10::cuda::warn_or_error_on_sync(); }
+  void* pinned_scratch(size_t bytes) override;
 
  private:
   c10::cuda::CUDAGuard guard_;

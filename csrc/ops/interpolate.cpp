@@ -14,10 +14,6 @@ using resize::Filter;
 
 enum class Direction { kForward, kBackward };
 
-bool looks_channels_last(const Tensor& tensor) {
-  return tensor.suggest_memory_format() != at::MemoryFormat::Contiguous;
-}
-
 // PyTorch's area mode is adaptive pooling, which treats 1-D as 2-D and has no channels-last kernel for 3-D.
 bool output_is_channels_last(const Tensor& input, bool is_area) {
   if (!is_area || input.dim() == 4) return looks_channels_last(input);
@@ -59,7 +55,7 @@ void run_kernel(const Tensor& source, const Tensor& target, const ResizeGeometry
     problem.axes[axis] = {rules[axis], direction == Direction::kBackward};
   if (std::all_of(problem.axes, problem.axes + resize::kAxes, [](auto& map) { return map.is_identity(); })) {
     KernelLog::note("aten::copy_", target.element_size());
-target.copy_(source);
+    target.copy_(source);
   } else if (picks && from == to) {
     run_on(
         source.device(), [&] { resize::pick_cpu(problem); },
@@ -80,10 +76,28 @@ Tensor resize_image_with_aten(const Tensor& input, SymIntArrayRef output_size, F
           : (antialias ? at::cpu::_upsample_bicubic2d_aa_symint : at::cpu::upsample_bicubic2d_symint);
   const auto scale = [&](int axis) { return scales ? std::make_optional((*scales)[axis]) : std::nullopt; };
   KernelLog::note("aten uint8 resize", 1);
-return kernel(input, output_size, align_corners, scale(0), scale(1));
+  return kernel(input, output_size, align_corners, scale(0), scale(1));
 }
 
-bool is_real_float(at::ScalarType dtype) { return dtype != at::kByte && element_type_of(dtype); }
+// The same arithmetic for the mode that only later releases of PyTorch have: the width first, then the
+// height.
+Tensor resize_image_in_fixed_point(const Tensor& input, const ResizeGeometry& geometry) {
+  const bool channels_last = looks_channels_last(input);
+  const auto rules = geometry.rules(input.device(), /*is_double=*/true);
+  Tensor image = input.contiguous(input.suggest_memory_format());
+  for (const int axis : {3, 2}) {
+    const resize::AxisMap map{rules[axis - 1], false};
+    if (map.is_identity()) continue;
+    c10::SymDimVector size(spatial_size_of(image));
+    size[axis - 2] = map.target_size();
+    const Tensor resized = allocate_resized(image, size, at::kByte, channels_last);
+    const int64_t inner = resized.stride(axis);
+    resize::resample_fixed_point_cpu(image.const_data_ptr<uint8_t>(), resized.mutable_data_ptr<uint8_t>(),
+                                     resized.numel() / inner / map.target_size(), map, inner);
+    image = resized;
+  }
+  return image.is_same(input) ? image.clone() : image;
+}
 
 at::ScalarType result_dtype(const char* op, const Tensor& source, std::optional<at::ScalarType> out_dtype) {
   const at::ScalarType dtype = out_dtype.value_or(source.scalar_type());
@@ -93,10 +107,6 @@ at::ScalarType result_dtype(const char* op, const Tensor& source, std::optional<
       "float32 or float64, got ",
       dtype, " for ", source.scalar_type());
   return dtype;
-}
-
-SymIntArrayRef spatial_size_of(const Tensor& tensor) {
-  return tensor.sym_sizes().slice(std::min<int64_t>(2, tensor.dim()));
 }
 
 }  // namespace
@@ -111,7 +121,8 @@ Tensor interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_
       "' expected a uint8, float16, bfloat16, float32 or float64 input, got ", input.scalar_type());
   const at::ScalarType dtype = result_dtype("interpolate", input, out_dtype);
   if (input.is_cpu() && dtype == at::kByte && input.dim() == 4 && input.numel() > 0 &&
-      (filter == Filter::kLinear || filter == Filter::kCubic)) {
+      filter >= Filter::kLinear) {
+    if (filter == Filter::kLanczos) return resize_image_in_fixed_point(input, geometry);
     return resize_image_with_aten(input, output_size, filter, align_corners, scale_factors, antialias);
   }
   Tensor output =

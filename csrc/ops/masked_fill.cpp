@@ -41,7 +41,9 @@ struct FillValue {
     TORCH_CHECK(value.dim() == 0, op, " only supports a 0-dimensional value tensor, but got tensor with ",
                 value.dim(), " dimension(s).");
     if (input.is_meta()) return;
-    TORCH_CHECK(value.is_cpu() || value.device() == input.device(), op, ": expected the input and the value to be on same device, or the value on the CPU, got ", input.device(), " and ", value.device());
+    TORCH_CHECK(value.is_cpu() || value.device() == input.device(), op,
+                ": expected the input and the value to be on same device, or the value on the CPU, got ",
+                input.device(), " and ", value.device());
     // Only the host can refuse an imaginary part.
     if (value.is_cpu() || (value.is_complex() && !input.is_complex())) {
       *this = FillValue(op, input, value.item());

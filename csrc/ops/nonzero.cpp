@@ -1,7 +1,5 @@
 #include "ops/nonzero.h"
 
-#include <ATen/core/CachingHostAllocator.h>
-
 #include "autograd/mutation.h"
 #include "kernels/nonzero/nonzero.h"
 #include "ops/replacing.h"
@@ -76,9 +74,15 @@ nonzero::Table describe_table(const Tensor& table, const Tensor& input, int64_t 
   return description;
 }
 
+void shrink_columns(const Tensor& table, int64_t rows) {
+  table.unsafeGetTensorImpl()->set_sizes_and_strides(at::IntArrayRef{rows, table.size(1)},
+                                                     at::IntArrayRef{1, std::max<int64_t>(rows, 1)});
+  table.storage().set_nbytes(table.nbytes());  // so that saving the table does not save the unused room
+}
+
 // Waits for the count, then fills the table that make_table(count) returns.
 template <class MakeTable>
-Tensor list_all(const Tensor& input, MakeTable make_table) {
+Tensor list_all(const Tensor& input, bool table_is_new, MakeTable make_table) {
   check_rank("nonzero", input);
   if (input.numel() == 0) return make_table(0);
   const ScanInput description(input);
@@ -94,11 +98,15 @@ Tensor list_all(const Tensor& input, MakeTable make_table) {
         finish(scan, scan.count());
       },
       [&](auto& call) {
-        call.announce_sync();
-        const c10::DataPtr pinned =
-            at::getHostAllocator(at::kCUDA)->allocate(nonzero::kMaxChunks * sizeof(int64_t));
         nonzero::CudaScan scan(description, call);
-        finish(scan, scan.count(static_cast<int64_t*>(pinned.get())));
+
+        if (!table_is_new ||
+            input.numel() * std::max<int64_t>(1, input.dim()) > nonzero::kSingleBlockElements)
+          return finish(scan, scan.count());
+        // For a tiny input, room for the worst case costs less than a second launch after the wait.
+        table = make_table(input.numel());
+        const nonzero::Table roomy = describe_table(table, input);
+        shrink_columns(table, scan.count(&roomy));
       });
   return table;
 }
@@ -145,14 +153,14 @@ void check_bounded(const Tensor& input, const SymInt& max_count, int64_t fill_va
 }  // namespace
 
 Tensor find_nonzero(const Tensor& input) {
-  return list_all(input, [&](int64_t count) {
+  return list_all(input, /*table_is_new=*/true, [&](int64_t count) {
     return allocate({count, input.dim()}, at::kLong, input.device(), Layout::kColumnMajor);
   });
 }
 
 Tensor& find_nonzero_out(const Tensor& input, Tensor& out) {
   check_table("nonzero", out, input, at::kLong);
-  list_all(input, [&](int64_t count) {
+  list_all(input, /*table_is_new=*/false, [&](int64_t count) {
     if (resize_out(out, {count, input.dim()}))
       out.as_strided_(out.sizes().vec(), {1, std::max<int64_t>(count, 1)});
     return out;

@@ -66,8 +66,11 @@ Tensor pixel_shuffle(const Tensor& input, int64_t factor) {
 
 Tensor pixel_unshuffle(const Tensor& input, int64_t factor) {
   const int64_t cell = check_arguments("pixel_unshuffle", "downscale_factor", input, factor);
-  TORCH_CHECK_VALUE(input.sym_size(-3).maybe_as_int().value_or(0) <= INT64_MAX / cell, "pixel_unshuffle expects the number of output channels to fit in 64 bits, but got downscale_factor ", factor);
-const SymInt height = input.sym_size(-2), width = input.sym_size(-1);
+  TORCH_CHECK_VALUE(
+      input.sym_size(-3).maybe_as_int().value_or(0) <= INT64_MAX / cell,
+      "pixel_unshuffle expects the number of output channels to fit in 64 bits, but got downscale_factor ",
+      factor);
+  const SymInt height = input.sym_size(-2), width = input.sym_size(-1);
   for (const SymInt& size : {height, width}) {
     TORCH_SYM_CHECK((size % factor).sym_eq(0), "pixel_unshuffle: height ", height, " and width ", width,
                     " must be divisible by downscale_factor = ", factor);

@@ -31,6 +31,16 @@ class ResizeGeometry {
   ScaleFactors scale_factors_;
 };
 
+inline bool looks_channels_last(const Tensor& tensor) {
+  return tensor.suggest_memory_format() != at::MemoryFormat::Contiguous;
+}
+
+inline bool is_real_float(at::ScalarType dtype) { return dtype != at::kByte && element_type_of(dtype); }
+
+inline SymIntArrayRef spatial_size_of(const Tensor& tensor) {
+  return tensor.sym_sizes().slice(std::min<int64_t>(2, tensor.dim()));
+}
+
 // A tensor of 3 to 5 axes as [batch, channels, depth, height, width].
 resize::Operand resize_operand(const Tensor& tensor, void* data);
 

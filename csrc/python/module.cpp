@@ -124,7 +124,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("stop_log", [] {
     const indexops::KernelLog::Record record = indexops::KernelLog::stop();
     pybind11::list entries;
-    for (const auto& entry : record.entries) entries.append(pybind11::make_tuple(entry.kernel, entry.pack_bytes, entry.sum_bytes));
+    for (const auto& entry : record.entries)
+      entries.append(pybind11::make_tuple(entry.kernel, entry.pack_bytes, entry.sum_bytes));
     return pybind11::make_tuple(entries, record.workspace_bytes);
   });
 }

@@ -72,7 +72,8 @@ class Overrides {
   template <class AtenOp, class Ours>
   void add(c10::DispatchKey key, Ours ours) {
     const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(AtenOp::name, AtenOp::overload_name);
-    library_.impl(c10::toString(op.operator_name()).c_str(), key, Override<typename AtenOp::schema, Ours>(op, key, ours));
+    library_.impl(c10::toString(op.operator_name()).c_str(), key,
+                  Override<typename AtenOp::schema, Ours>(op, key, ours));
   }
 
   template <class AtenOp, class Ours>

@@ -67,42 +67,49 @@ void override_mode(Overrides& overrides, const char* mode, bool antialias = fals
     const Coordinates coordinates(rest...);
     if (!coordinates.covers(input)) return Tensor();
     return unless_refused([&] {
-      return interpolate(input, size, mode, coordinates.align_corners, coordinates.scale_factors(), antialias, {});
+      return interpolate(input, size, mode, coordinates.align_corners, coordinates.scale_factors(), antialias,
+                         {});
     });
   });
 
-  overrides.add<Backward>([=](const Tensor& grad, SymIntArrayRef output_size, SymIntArrayRef input_shape, auto... rest) {
+  overrides.add<Backward>([=](const Tensor& grad, SymIntArrayRef output_size, SymIntArrayRef input_shape,
+                              auto... rest) {
     const Coordinates coordinates(rest...);
     if (!coordinates.covers(grad) || input_shape.size() != coordinates.axes + 2 ||
         grad.sym_sizes().slice(0, 2) != input_shape.slice(0, 2) || grad.sym_sizes().slice(2) != output_size) {
       return Tensor();
     }
     return unless_refused([&] {
-      return interpolate_backward(grad, input_shape.slice(2), mode, coordinates.align_corners, coordinates.scale_factors(),
-                                  antialias, {}, {});
+      return interpolate_backward(grad, input_shape.slice(2), mode, coordinates.align_corners,
+                                  coordinates.scale_factors(), antialias, {}, {});
     });
   });
 
 #ifdef INDEXOPS_WITH_CUDA
   // Autocast would copy a half input to float32 first. Our op reads it directly, and brings its own autograd.
-  overrides.add<Forward>(c10::DispatchKey::AutocastCUDA, [=](const Tensor& input, SymIntArrayRef size, auto... rest) {
-    const Coordinates coordinates(rest...);
-    const bool is_half = input.scalar_type() == at::kHalf || input.scalar_type() == at::kBFloat16;
-    const c10::DispatchKeySet keys = input.key_set() | c10::impl::tls_local_dispatch_key_set().included_;
-    const bool is_observed = keys.has_any(c10::DispatchKeySet({c10::DispatchKey::Python, c10::DispatchKey::Tracer}));
-    if (!is_half || is_observed || !coordinates.covers(input)) return Tensor();
-    return unless_refused([&] {
-      return autograd::handle<interpolate>("indexops::interpolate")
-          .call(input, size, mode, coordinates.align_corners, coordinates.scale_factors(), antialias, at::kFloat);
-    });
-  });
+  overrides.add<Forward>(
+      c10::DispatchKey::AutocastCUDA, [=](const Tensor& input, SymIntArrayRef size, auto... rest) {
+        const Coordinates coordinates(rest...);
+        const bool is_half = input.scalar_type() == at::kHalf || input.scalar_type() == at::kBFloat16;
+        const c10::DispatchKeySet keys = input.key_set() | c10::impl::tls_local_dispatch_key_set().included_;
+        const bool is_observed =
+            keys.has_any(c10::DispatchKeySet({c10::DispatchKey::Python, c10::DispatchKey::Tracer}));
+        if (!is_half || is_observed || !coordinates.covers(input)) return Tensor();
+        return unless_refused([&] {
+          return autograd::handle<interpolate>("indexops::interpolate")
+              .call(input, size, mode, coordinates.align_corners, coordinates.scale_factors(), antialias,
+                    at::kFloat);
+        });
+      });
 #endif
 }
 
 // Pooling also takes a single image, without a batch axis.
 template <int Axes, class Call>
 Tensor with_batch_axis(const Tensor& tensor, Call call) {
-  if (!tensor.is_floating_point() || tensor.numel() == 0 || (tensor.dim() != Axes + 1 && tensor.dim() != Axes + 2)) return {};
+  if (!tensor.is_floating_point() || tensor.numel() == 0 ||
+      (tensor.dim() != Axes + 1 && tensor.dim() != Axes + 2))
+    return {};
   return unless_refused([&] {
     if (tensor.dim() == Axes + 2) return call(tensor);
     return call(tensor.unsqueeze(0)).contiguous().squeeze_(0);
@@ -112,17 +119,20 @@ Tensor with_batch_axis(const Tensor& tensor, Call call) {
 template <int Axes, class Forward, class Backward>
 void override_pooling(Overrides& overrides) {
   overrides.add<Forward>([](const Tensor& input, SymIntArrayRef size) {
-    return with_batch_axis<Axes>(input, [&](const Tensor& images) { return interpolate(images, size, "area", false, {}, false, {}); });
+    return with_batch_axis<Axes>(
+        input, [&](const Tensor& images) { return interpolate(images, size, "area", false, {}, false, {}); });
   });
   overrides.add<Backward>([](const Tensor& grad, const Tensor& input) {
     const int64_t leading = input.dim() - Axes;
-    if (leading < 1 || grad.dim() != input.dim() || grad.sizes().slice(0, leading) != input.sizes().slice(0, leading) ||
+    if (leading < 1 || grad.dim() != input.dim() ||
+        grad.sizes().slice(0, leading) != input.sizes().slice(0, leading) ||
         grad.scalar_type() != input.scalar_type() || grad.device() != input.device()) {
       return Tensor();
     }
     const bool channels_last = Axes == 2 && input.suggest_memory_format() == at::MemoryFormat::ChannelsLast;
     return with_batch_axis<Axes>(grad, [&](const Tensor& images) {
-      return interpolate_backward(images, input.sym_sizes().slice(leading), "area", false, {}, false, {}, channels_last);
+      return interpolate_backward(images, input.sym_sizes().slice(leading), "area", false, {}, false, {},
+                                  channels_last);
     });
   });
 }
@@ -141,8 +151,10 @@ void override_resizing(Overrides& overrides) {
   override_mode<upsample_bilinear2d, upsample_bilinear2d_backward>(overrides, "bilinear");
   override_mode<upsample_trilinear3d, upsample_trilinear3d_backward>(overrides, "trilinear");
   override_mode<upsample_bicubic2d, upsample_bicubic2d_backward>(overrides, "bicubic");
-  override_mode<_upsample_bilinear2d_aa, _upsample_bilinear2d_aa_backward>(overrides, "bilinear", /*antialias=*/true);
-  override_mode<_upsample_bicubic2d_aa, _upsample_bicubic2d_aa_backward>(overrides, "bicubic", /*antialias=*/true);
+  override_mode<_upsample_bilinear2d_aa, _upsample_bilinear2d_aa_backward>(overrides, "bilinear",
+                                                                           /*antialias=*/true);
+  override_mode<_upsample_bicubic2d_aa, _upsample_bicubic2d_aa_backward>(overrides, "bicubic",
+                                                                         /*antialias=*/true);
   override_pooling<2, _adaptive_avg_pool2d, _adaptive_avg_pool2d_backward>(overrides);
   override_pooling<3, _adaptive_avg_pool3d, _adaptive_avg_pool3d_backward>(overrides);
 }

@@ -60,7 +60,8 @@ void override_indexing(Overrides& overrides) {
 // The dispatcher warns when a kernel is displaced, which here is the point.
 class DropOverrideWarning final : public c10::WarningHandler {
   void process(const c10::Warning& warning) override {
-    if (warning.msg().find("Overriding a previously registered kernel") == std::string::npos) next_->process(warning);
+    if (warning.msg().find("Overriding a previously registered kernel") == std::string::npos)
+      next_->process(warning);
   }
   c10::WarningHandler* next_ = c10::WarningUtils::get_warning_handler();
 };

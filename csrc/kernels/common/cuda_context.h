@@ -15,6 +15,9 @@ class Context {
   // Device memory for work queued on `stream` during this call.
   virtual void* scratch(size_t bytes) = 0;
 
+  // Host memory that kernels can write to. A caller that asks for it is going to wait for the device.
+  virtual void* pinned_scratch(size_t bytes) = 0;
+
  protected:
   ~Context() = default;
 };

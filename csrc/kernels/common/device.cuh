@@ -26,6 +26,12 @@ inline void check(cudaError_t status) {
   }
 }
 
+inline bool is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status;
+  check(cudaStreamIsCapturing(stream, &status));
+  return status != cudaStreamCaptureStatusNone;
+}
+
 template <class Params>
 void launch(void (*kernel)(Params), int64_t blocks, int threads, int shared_bytes, cudaStream_t stream,
             const Params& params) {
@@ -68,6 +74,13 @@ __device__ __forceinline__ T* advance(T* pointer, int offset) {
   T* result;
   asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(result) : "r"(offset), "n"(sizeof(T)), "l"(pointer));
   return result;
+}
+
+template <class T>
+__device__ __forceinline__ T warp_sum(T value) {
+  for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(kWholeWarp, value, distance);
+  return value;
 }
 
 // The block's dynamic shared memory. Construct it where the whole warp is active.

@@ -8,11 +8,14 @@ namespace indexops {
 // After neighbouring axes have been merged and those of size 1 dropped.
 constexpr int kMaxRank = 16;
 
+// A 32-bit Position divides three times faster on a GPU. Offsets are always 64-bit.
+template <class Position>
 class IndexMap {
  public:
   // `length` positions from the one asked for lie stride() apart.
   struct Run {
-    int64_t offset, length;
+    int64_t offset;
+    Position length;
   };
 
   // Axes are added from the fastest to the slowest.
@@ -22,29 +25,32 @@ class IndexMap {
       outer_size_ *= size;
       return;
     }
-    if (rank_ > 0) sizes_[rank_ - 1] = Divisor<int64_t>(outer_size_);
-    strides_[rank_++] = stride;
+    if (rank_ > 0) sizes_[rank_ - 1] = Divisor<Position>(outer_size_);
+    outer_stride_ = strides_[rank_++] = stride;
     outer_size_ = size;
   }
 
   INDEXOPS_HOST_DEVICE int64_t stride() const { return strides_[0]; }
+  bool is_dense() const { return rank_ <= 1 && stride() == 1; }
 
-  INDEXOPS_HOST_DEVICE Run locate(int64_t position) const {
+  INDEXOPS_HOST_DEVICE Run locate(Position position) const {
     if (rank_ <= 1) return {position * strides_[0], outer_size_ - position};
-    const int64_t column = sizes_[0].peel(position);
+    const Position column = sizes_[0].peel(position);
     int64_t offset = column * strides_[0];
+    if (rank_ > 2) offset += sizes_[1].peel(position) * strides_[1];
 #ifdef __CUDA_ARCH__
 #pragma unroll 1
 #endif
-    for (int axis = 1; axis < rank_ - 1; ++axis) offset += sizes_[axis].peel(position) * strides_[axis];
-    return {offset + position * strides_[rank_ - 1], sizes_[0].value() - column};
+    for (int axis = 2; axis < rank_ - 1; ++axis) offset += sizes_[axis].peel(position) * strides_[axis];
+    return {offset + position * outer_stride_, sizes_[0].value() - column};
   }
 
  private:
   int rank_ = 0;
-  int64_t outer_size_ = 1;
+  Position outer_size_ = 1;
+  int64_t outer_stride_ = 0;
   int64_t strides_[kMaxRank] = {1};
-  Divisor<int64_t> sizes_[kMaxRank - 1];
+  Divisor<Position> sizes_[kMaxRank - 1];
 };
 
 }  // namespace indexops

@@ -12,30 +12,40 @@ constexpr int kPackWords = kPackBytes / sizeof(Word);
 template <class Word>
 using FullPack = Pack<Word, kPackWords<Word>>;
 
-__device__ __forceinline__ unsigned low_bits(int count) { return (1u << count) - 1; }
+// For 0 <= count <= 32.
+__device__ __forceinline__ unsigned low_bits(int count) { return __funnelshift_lc(~0u, 0, count); }
 
-__device__ __forceinline__ bool is_aligned(const void* address, int bytes) {
-  return (reinterpret_cast<uintptr_t>(address) & (bytes - 1)) == 0;
+INDEXOPS_HOST_DEVICE bool is_aligned(const void* address) {
+  return reinterpret_cast<uintptr_t>(address) % kPackBytes == 0;
 }
 
 // Whether the pack at `run` can move as one access.
-template <class Word>
-__device__ __forceinline__ bool is_whole_pack(const Word* data, const IndexMap& map, IndexMap::Run run) {
-  return map.stride() == 1 && run.length >= kPackWords<Word> && is_aligned(data + run.offset, kPackBytes);
+template <class Word, class Map>
+__device__ __forceinline__ bool is_whole_pack(const Word* data, const Map& map, typename Map::Run run) {
+  return map.stride() == 1 && run.length >= kPackWords<Word> && is_aligned(data + run.offset);
 }
 
-// Calls visit(i, offset) for the first `count` words of the pack at `position`, with i a compile-time
+// Calls visit(i, address) for the first `count` words of the pack at `position`, with i a compile-time
 // constant after unrolling. `run` is map.locate(position).
-template <int N, class Visitor>
-__device__ __forceinline__ void for_each_word(const IndexMap& map, int64_t position, IndexMap::Run run,
-                                              int count, Visitor visit) {
+template <class Word, class Position, class Visitor>
+__device__ __forceinline__ void for_each_word(Word* data, const IndexMap<Position>& map, Position position,
+                                              typename IndexMap<Position>::Run run, int count,
+                                              Visitor visit) {
 #pragma unroll 1
   for (int first = 0;;) {
-    const int end = first + static_cast<int>(min(run.length, int64_t{count - first}));
-    int64_t offset = run.offset - first * map.stride();
+    const int end = first + static_cast<int>(min(run.length, Position{count - first}));
+    const unsigned in_run = low_bits(end) & ~low_bits(first);
+    Word* address = data + (run.offset - first * map.stride());
+    if (map.stride() == 1) {  // constant offsets cost no instructions
 #pragma unroll
-    for (int i = 0; i < N; ++i, offset += map.stride()) {
-      if (i >= first && i < end) visit(i, offset);
+      for (int i = 0; i < kPackWords<Word>; ++i) {
+        if (in_run >> i & 1) visit(i, address + i);
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kPackWords<Word>; ++i, address += map.stride()) {
+        if (in_run >> i & 1) visit(i, address);
+      }
     }
     if (end == count) return;
     first = end;
@@ -43,27 +53,32 @@ __device__ __forceinline__ void for_each_word(const IndexMap& map, int64_t posit
   }
 }
 
-// The `count` words from `position` on, and zeros after them.
-template <class Word>
-__device__ __forceinline__ FullPack<Word> load_pack(const Word* data, const IndexMap& map, int64_t position,
-                                                    int count) {
-  const IndexMap::Run run = map.locate(position);
+// The words from `position` on, of `total`, and zeros after them.
+template <class Word, class Position>
+__device__ __forceinline__ FullPack<Word> load_pack(const Word* data, const IndexMap<Position>& map,
+                                                    Position position, Position total) {
+  const auto run = map.locate(position);
   if (is_whole_pack(data, map, run)) return load_readonly<FullPack<Word>>(data + run.offset);
   // Narrow words wait in whole registers: packing one on arrival would stall the loads after it.
   std::conditional_t<sizeof(Word) < 4, unsigned, Word> words[kPackWords<Word>] = {};
-  for_each_word<kPackWords<Word>>(map, position, run, count, [&](int i, int64_t offset) {
-    words[i] = load_readonly<Word>(data + offset);
-  });
+  for_each_word(data, map, position, run, min(total - position, Position{kPackWords<Word>}),
+                [&](int i, const Word* address) { words[i] = load_readonly<Word>(address); });
   FullPack<Word> pack;
 #pragma unroll
   for (int i = 0; i < kPackWords<Word>; ++i) pack.values[i] = words[i];
   return pack;
 }
 
-// One bit for each byte of `word` that is not zero.
-__device__ __forceinline__ unsigned nonzero_bytes(unsigned word) {
-  const unsigned high_bits = (((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080;
-  return high_bits * 0x00204081 >> 28;
+// One bit for each byte of a pack that is not zero.
+__device__ __forceinline__ unsigned nonzero_bytes(Pack<unsigned, 4> pack) {
+  unsigned bits = 0;
+#pragma unroll
+  for (int i = 3; i >= 0; --i) {
+    const unsigned word = pack.values[i],
+                   high_bits = (((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080;
+    bits = __funnelshift_l(high_bits * 0x00204081, bits, 4);  // the product gathers the four bits at the top
+  }
+  return bits;
 }
 
 }  // namespace indexops::cuda

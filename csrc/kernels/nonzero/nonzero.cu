@@ -3,6 +3,7 @@
 // block.
 #include <algorithm>
 
+#include "kernels/common/host_mailbox.cuh"
 #include "kernels/common/packs.cuh"
 #include "kernels/nonzero/nonzero.h"
 
@@ -14,9 +15,8 @@ using namespace cuda;
 constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kStepElements = kWarpSize * 32;
-constexpr int kSingleBlockBytes = 16 * 1024;  // of input; a second launch costs more than this takes
+static_assert(kSingleBlockElements == kWarps * kStepElements);
 constexpr int kFillRowsPerBlock = 8192;
-constexpr int kPollsPerQuery = 1 << 14;
 
 using Chunks = CudaScan::Chunks;
 
@@ -24,22 +24,18 @@ struct ScanParams {
   Input input;
   Chunks chunks;
   volatile int64_t* host_counts;
+  bool dense = input.map.is_dense() && is_aligned(input.data);
 };
 struct WriteParams {
   Table table;
   Chunks chunks;
   int64_t elements;
+  bool table_fits_count = false;  // its columns are as long as the count, and nothing is filled
 };
 struct FusedParams {
   ScanParams scan;
   WriteParams write;
 };
-
-__device__ __forceinline__ int64_t warp_sum(int64_t value) {
-  for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
-    value += __shfl_xor_sync(kWholeWarp, value, distance);
-  return value;
-}
 
 // The steps [first, end) of this warp.
 struct Stretch {
@@ -52,14 +48,15 @@ struct Stretch {
 
 template <class Word>
 __device__ __forceinline__ unsigned nonzero_bits(FullPack<Word> pack, Word128 significant) {
-  const auto registers = bit_cast<Pack<unsigned, 4>>(pack), masks = bit_cast<Pack<unsigned, 4>>(significant);
+  auto registers = bit_cast<Pack<unsigned, 4>>(pack), masks = bit_cast<Pack<unsigned, 4>>(significant);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) registers.values[i] &= masks.values[i];
+  if constexpr (sizeof(Word) == 1) return nonzero_bytes(registers);
   unsigned bits = 0;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const unsigned value = registers.values[i] & masks.values[i];
-    if constexpr (sizeof(Word) == 1) {
-      bits |= nonzero_bytes(value) << (4 * i);
-    } else if constexpr (sizeof(Word) == 2) {
+    const unsigned value = registers.values[i];
+    if constexpr (sizeof(Word) == 2) {
       bits |= (((value & 0xffff) != 0) | (value > 0xffff) << 1) << (2 * i);
     } else {
       bits |= (value != 0) << (4 * i / sizeof(Word));
@@ -68,34 +65,49 @@ __device__ __forceinline__ unsigned nonzero_bits(FullPack<Word> pack, Word128 si
   return bits;
 }
 
+// Turns Ahead packs per lane, from `first` on, into bitmap words, and returns this lane's count.
+template <class Word, int Ahead, class Load>
+__device__ __forceinline__ int scan_packs(const ScanParams& p, int64_t first, Load load) {
+  constexpr int kWords = kPackWords<Word>, kLanesPerBitmapWord = 32 / kWords;
+  const int lane = threadIdx.x % kWarpSize;
+  FullPack<Word> packs[Ahead];
+#pragma unroll
+  for (int i = 0; i < Ahead; ++i) packs[i] = load(first + (i * kWarpSize + lane) * kWords);
+  unsigned* bitmap = p.chunks.bitmap + (first >> 5) + lane / kLanesPerBitmapWord;
+  int count = 0;
+#pragma unroll
+  for (int i = 0; i < Ahead; ++i) {
+    unsigned bits = nonzero_bits<Word>(packs[i], p.input.significant);
+    count += __popc(bits);
+#pragma unroll
+    for (int lanes = 1; lanes < kLanesPerBitmapWord; lanes *= 2)
+      bits |= __shfl_down_sync(kWholeWarp, bits, lanes) << (lanes * kWords);
+    if (lane % kLanesPerBitmapWord == 0) bitmap[i * kWords] = bits;
+  }
+  return count;
+}
+
 template <class Word>
 __device__ __forceinline__ void scan(const ScanParams& p) {
-  constexpr int kWords = kPackWords<Word>, kLanesPerBitmapWord = 32 / kWords,
-                kAhead = sizeof(Word) == 1 ? 2 : 4;
+  constexpr int kWarpWords = kWarpSize * kPackWords<Word>, kDenseAhead = 4,
+                kAhead = sizeof(Word) == 1 ? 1 : 2;
   __shared__ int64_t warp_counts[kWarps];
   const int lane = threadIdx.x % kWarpSize;
+  const Word* data = static_cast<const Word*>(p.input.data);
   const Stretch stretch(p.chunks, p.input.elements);
-  int64_t count = 0;
+  const int64_t end = stretch.end * kStepElements, dense_end = p.dense ? min(end, p.input.elements) : 0;
+  int64_t count = 0, first = stretch.first * kStepElements;
 #pragma unroll 1
-  for (int64_t first = stretch.first * kStepElements + lane * kWords; first < stretch.end * kStepElements;
-       first += kAhead * kWarpSize * kWords) {
-    FullPack<Word> packs[kAhead] = {};
-#pragma unroll
-    for (int i = 0; i < kAhead; ++i) {
-      const int64_t position = first + i * kWarpSize * kWords,
-                    inside = min(p.input.elements - position, int64_t{kWords});
-      if (inside > 0)
-        packs[i] = load_pack(static_cast<const Word*>(p.input.data), p.input.map, position, inside);
-    }
-#pragma unroll
-    for (int i = 0; i < kAhead; ++i) {
-      unsigned bits = nonzero_bits<Word>(packs[i], p.input.significant);
-      count += __popc(bits);
-#pragma unroll
-      for (int lanes = 1; lanes < kLanesPerBitmapWord; lanes *= 2)
-        bits |= __shfl_down_sync(kWholeWarp, bits, lanes) << (lanes * kWords);
-      if (lane % kLanesPerBitmapWord == 0) p.chunks.bitmap[(first + i * kWarpSize * kWords) >> 5] = bits;
-    }
+  for (; first + kDenseAhead * kWarpWords <= dense_end; first += kDenseAhead * kWarpWords) {
+    count += scan_packs<Word, kDenseAhead>(
+        p, first, [&](int64_t position) { return load_readonly<FullPack<Word>>(data + position); });
+  }
+#pragma unroll 1
+  for (; first < end; first += kAhead * kWarpWords) {
+    count += scan_packs<Word, kAhead>(p, first, [&](int64_t position) {
+      return position < p.input.elements ? load_pack(data, p.input.map, position, p.input.elements)
+                                         : FullPack<Word>{};
+    });
   }
   count = warp_sum(count);
   if (lane == 0) warp_counts[threadIdx.x / kWarpSize] = count;
@@ -141,6 +153,48 @@ struct Counts {
   }
 };
 
+// Writes the coordinates of base + hits[i] to the rows from `row` on. It goes column by column, like a long
+// addition: a hit is added to the base's coordinate, and the carry takes its place for the next column.
+template <class Index>
+__device__ __forceinline__ void write_rows(const Table& table, int64_t column_stride, uint16_t* hits,
+                                           int count, int64_t base, int64_t row) {
+  const int lane = threadIdx.x % kWarpSize;
+#pragma unroll 1
+  for (int column = table.columns - 1; column >= 0; --column) {
+    const int64_t size = table.sizes[column].value(),
+                  start = column > 0 ? table.sizes[column].peel(base) : base;
+    Index* cells = static_cast<Index*>(table.data) + row * table.row_stride + column * column_stride;
+    // Lanes are shifted so that a warp's stores cover whole cache lines.
+    int i = lane - static_cast<int>(reinterpret_cast<uintptr_t>(cells) / sizeof(Index) % kWarpSize);
+    if (i < 0 && count <= kWarpSize) i += kWarpSize;
+    cells += i * table.row_stride;
+    const auto for_each_hit = [&](auto write) {
+#pragma unroll 1
+      for (; i < count; i += kWarpSize, cells += kWarpSize * table.row_stride) {
+        if (i >= 0) write();
+      }
+    };
+    if (column == 0) {
+      for_each_hit([&] { *cells = start + hits[i]; });
+    } else if (size > kStepElements) {
+      const int room = min(size - start, int64_t{2 * kStepElements});
+      for_each_hit([&] {
+        const int hit = hits[i];
+        *cells = hit < room ? start + hit : hit - room;
+        hits[i] = hit >= room;
+      });
+    } else {
+      const SmallDivisor divisor(size);
+      for_each_hit([&] {
+        int carry = static_cast<int>(start) + hits[i];
+        *cells = divisor.peel(carry);
+        hits[i] = carry;
+      });
+    }
+    __syncwarp();
+  }
+}
+
 __device__ __forceinline__ void write(const WriteParams& p) {
   // The set bits of a step are listed here first, so that adjacent lanes write adjacent rows.
   __shared__ uint16_t all_hits[kWarps][kStepElements];
@@ -172,24 +226,17 @@ __device__ __forceinline__ void write(const WriteParams& p) {
     }
     __syncwarp();
     const int wanted = min(int64_t{found}, table.rows - row);
-    // Starting on a multiple of 32 rows keeps a warp's stores on whole cache lines.
-#pragma unroll 1
-    for (int i = lane - static_cast<int>(row % kWarpSize); i < wanted; i += kWarpSize) {
-      if (i < 0) continue;
-      int64_t position = step * kStepElements + hits[i];
-      const int64_t offset = (row + i) * table.row_stride;
-#pragma unroll 1
-      for (int column = table.columns - 1; column > 0; --column) {
-        store_index(table, table.data, offset + column * table.column_stride,
-                    table.sizes[column].peel(position));
-      }
-      if (table.columns > 0) store_index(table, table.data, offset, position);
+    const int64_t column_stride = p.table_fits_count ? counts.total : table.column_stride;
+    if (table.index_bytes == 8) {
+      write_rows<int64_t>(table, column_stride, hits, wanted, step * kStepElements, row);
+    } else {
+      write_rows<int32_t>(table, column_stride, hits, wanted, step * kStepElements, row);
     }
-    __syncwarp();
     row += found;
   }
   const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  for (row = counts.total + thread; row < table.rows; row += int64_t{gridDim.x} * kThreads) {
+  for (row = counts.total + thread; row < table.rows && !p.table_fits_count;
+       row += int64_t{gridDim.x} * kThreads) {
     for (int column = 0; column < table.columns; ++column) {
       store_index(table, table.data, row * table.row_stride + column * table.column_stride, table.fill);
     }
@@ -214,12 +261,19 @@ __global__ void __launch_bounds__(kThreads)
   write(p.write);
 }
 
-void log_scan(const char* kernel, const Input& input) {
-  KernelLog::note(kernel, input.map.stride() == 1 && address_of(input.data) % kPackBytes == 0 ? kPackBytes : input.word_bytes);
+void log_scan(const char* kernel, const ScanParams& p) {
+  KernelLog::note(kernel, p.dense ? kPackBytes : p.input.word_bytes);
+}
+
+void launch_single_block(const FusedParams& p, cudaStream_t stream) {
+  log_scan("nonzero_single_block_kernel", p.scan);
+  with_word(p.scan.input.word_bytes, [&](auto word) {
+    launch(nonzero_single_block_kernel<decltype(word)>, 1, kThreads, 0, stream, p);
+  });
 }
 
 void launch_scan(const ScanParams& p, cudaStream_t stream) {
-log_scan("nonzero_scan_kernel", p.input);
+  log_scan("nonzero_scan_kernel", p);
   with_word(p.input.word_bytes, [&](auto word) {
     launch(nonzero_scan_kernel<decltype(word)>, p.chunks.blocks, kThreads, 0, stream, p);
   });
@@ -238,52 +292,35 @@ CudaScan::CudaScan(const Input& input, Context& context) : input_(input), contex
   chunks_.bitmap = reinterpret_cast<unsigned*>(chunks_.block_counts + round_up(counts, 16));
 }
 
-// Polling pinned memory spares a copy and a stream synchronisation, which are most of the time of a small
-// call.
-int64_t CudaScan::count(volatile int64_t* pinned) {
-  cudaStreamCaptureStatus capture;
-  check(cudaStreamIsCapturing(context_.stream, &capture));
-  if (capture != cudaStreamCaptureStatusNone) {
+int64_t CudaScan::count(const Table* roomy_table) {
+  if (is_capturing(context_.stream)) {
     throw std::runtime_error(
         "nonzero: its size depends on the data, so a CUDA graph cannot capture it; use nonzero_static or "
         "nonzero_bounded");
   }
-  std::fill_n(pinned, chunks_.blocks, -1);
-  launch_scan({input_, chunks_, pinned}, context_.stream);
+  const HostMailbox counts(context_, chunks_.blocks);
+  if (roomy_table) {
+    launch_single_block({{input_, chunks_, counts.slots()}, {*roomy_table, chunks_, input_.elements, true}},
+                        context_.stream);
+  } else {
+    launch_scan({input_, chunks_, counts.slots()}, context_.stream);
+  }
   scanned_ = true;
   int64_t total = 0;
-  for (int block = 0; block < chunks_.blocks; ++block) {
-    for (int polls = 1; pinned[block] < 0; ++polls) {
-      if (polls < kPollsPerQuery) continue;
-      polls = 0;
-      // After a failed kernel the count never comes.
-      const cudaError_t status = cudaStreamQuery(context_.stream);
-      if (status == cudaErrorNotReady) {
-        cudaGetLastError();
-      } else {
-        check(status == cudaSuccess && pinned[block] < 0 ? cudaErrorUnknown : status);
-      }
-    }
-    total += pinned[block];
-  }
+  for (int block = 0; block < chunks_.blocks; ++block) total += counts.wait_for(block);
   return total;
 }
 
 void CudaScan::write(const Table& table) {
   const int64_t fill_blocks =
       scanned_ ? 1 : std::min<int64_t>(ceil_div(table.rows, kFillRowsPerBlock), kMaxChunks);
-  if (!scanned_ && fill_blocks <= 1 && input_.elements * input_.word_bytes <= kSingleBlockBytes) {
-    chunks_.warp_steps *= chunks_.blocks;
-    chunks_.blocks = 1;
-    log_scan("nonzero_single_block_kernel", input_);
-const FusedParams p{{input_, chunks_, nullptr}, {table, chunks_, input_.elements}};
-    return with_word(input_.word_bytes, [&](auto word) {
-      launch(nonzero_single_block_kernel<decltype(word)>, 1, kThreads, 0, context_.stream, p);
-    });
+  if (!scanned_ && fill_blocks <= 1 && input_.elements <= kSingleBlockElements) {
+    return launch_single_block({{input_, chunks_, nullptr}, {table, chunks_, input_.elements}},
+                               context_.stream);
   }
   if (!scanned_) launch_scan({input_, chunks_, nullptr}, context_.stream);
   KernelLog::note("nonzero_write_kernel", table.index_bytes);
-launch(nonzero_write_kernel, std::max<int64_t>(chunks_.blocks, fill_blocks), kThreads, 0, context_.stream,
+  launch(nonzero_write_kernel, std::max<int64_t>(chunks_.blocks, fill_blocks), kThreads, 0, context_.stream,
          WriteParams{table, chunks_, input_.elements});
 }
 

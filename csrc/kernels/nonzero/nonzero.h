@@ -19,7 +19,7 @@ struct Input {
   Word128 significant;  // the bits that make an element nonzero: all but the signs of floats. Repeats to fill
                         // 16 bytes.
   int64_t elements;
-  IndexMap map;
+  IndexMap<int64_t> map;
 };
 
 // Row i receives the coordinates of the i-th nonzero element, and rows beyond the last of them `fill`.
@@ -47,13 +47,17 @@ class CpuScan {
 
 // At most this many blocks scan, so that each block of the second step can add up the counts before its own.
 constexpr int kMaxChunks = 1024;
+// Up to this size, one block takes both steps in a single launch.
+constexpr int kSingleBlockElements = 8192;
 
 class CudaScan {
  public:
   CudaScan(const Input& input, cuda::Context& context);
 
-  // Queues the first step and waits for its counts, which arrive in `pinned`, room for kMaxChunks values.
-  int64_t count(volatile int64_t* pinned);
+  // Queues the first step and waits for its counts.
+  // For a single block, the second step can run along into `roomy_table`, which has a row for every element;
+  // it comes out column-major, with as many rows as the count.
+  int64_t count(const Table* roomy_table = nullptr);
   // Queues the second step, and the first if count() did not.
   void write(const Table& table);
 

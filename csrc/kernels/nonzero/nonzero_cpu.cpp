@@ -31,7 +31,7 @@ int scan_chunk(const Input& input, int64_t first, uint64_t* bitmap) {
   const int elements = std::min<int64_t>(kChunkElements, input.elements - first),
             words = ceil_div(elements, kWordBits);
   for (int done = 0; done < elements;) {
-    const IndexMap::Run run = input.map.locate(first + done);
+    const auto run = input.map.locate(first + done);
     const int length = std::min<int64_t>(run.length, elements - done);
     const Word* source = static_cast<const Word*>(input.data) + run.offset;
     const int64_t stride = input.map.stride();
@@ -93,8 +93,8 @@ CpuScan::CpuScan(const Input& input)
       bitmap_(new uint64_t[words_]),
       starts_(ceil_div(words_, kChunkWords) + 1) {
   KernelLog::note("nonzero_cpu", input.word_bytes);
-KernelLog::note_workspace((words_ + starts_.size()) * sizeof(int64_t));
-with_word(input.word_bytes, [&](auto word) {
+  KernelLog::note_workspace((words_ + starts_.size()) * sizeof(int64_t));
+  with_word(input.word_bytes, [&](auto word) {
     cpu::parallel_for(starts_.size() - 1, kGrainChunks, [&](int64_t begin, int64_t end) {
       cpu::vectorized([&] {
         for (int64_t chunk = begin; chunk < end; ++chunk) {

@@ -65,8 +65,15 @@ struct Problem {
     return count;
   }
 
-  IndexMap map_of(int64_t Axis::* stride) const {
-    IndexMap map;
+  // The offset of the last element under the given strides.
+  int64_t reach(int64_t Axis::* stride) const {
+    int64_t offset = 0;
+    for (int i = 0; i < rank; ++i) offset += (axes[i].size - 1) * axes[i].*stride;
+    return offset;
+  }
+
+  IndexMap<int> map_of(int64_t Axis::* stride) const {
+    IndexMap<int> map;
     for (int i = 0; i < rank; ++i) map.add_outer(axes[i].size, axes[i].*stride);
     return map;
   }

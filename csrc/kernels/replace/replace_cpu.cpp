@@ -172,7 +172,7 @@ void run_cpu(const Problem& narrow) {
   const Problem problem = narrow.with_widest_words();
   const Blocks blocks(problem);
   KernelLog::note("replace_cpu", problem.word_bytes);
-with_word(problem.word_bytes, [&](auto value) {
+  with_word(problem.word_bytes, [&](auto value) {
     std::memcpy(&value, &problem.rule.value, sizeof(value));
     cpu::parallel_for(
         blocks.count, cpu::grain_for(problem.words() / blocks.count), [&](int64_t begin, int64_t end) {

@@ -1,4 +1,4 @@
-// A rule on the device: which words of a pack it selects, as a bit mask, and what they become.
+// A rule on the device: which words it selects, as a bit mask, and what they become.
 #pragma once
 
 #include "kernels/common/packs.cuh"
@@ -8,89 +8,99 @@ namespace indexops::replace {
 
 using namespace cuda;
 
+// A register's worth of a pack, or one word if that is wider.
+template <class Word>
+using Register = std::conditional_t<sizeof(Word) < 4, unsigned, Word>;
+
+template <class Word>
+__device__ __forceinline__ FullPack<Word> blend(FullPack<Word> pack, unsigned bits,
+                                                Register<Word> replacement) {
+  constexpr int kPerRegister = sizeof(Register<Word>) / sizeof(Word);
+  auto registers = bit_cast<FullPack<Register<Word>>>(pack);
+#pragma unroll
+  for (int i = 0; i < kPackWords<Register<Word>>; ++i) {
+    const unsigned own = bits >> (i * kPerRegister) & ((1 << kPerRegister) - 1);
+    if constexpr (kPerRegister == 1) {
+      registers.values[i] = own ? replacement : registers.values[i];
+    } else {
+      const unsigned bytes =
+          kPerRegister == 4 ? (own * 0x00204081 & 0x01010101) * 0xff : (own * 0x8001 & 0x10001) * 0xffff;
+      registers.values[i] = (registers.values[i] & ~bytes) | (replacement & bytes);
+    }
+  }
+  return bit_cast<FullPack<Word>>(registers);
+}
+
 struct DeviceRule {
   Rule rule;
-  IndexMap keys;
+  const uint8_t* mask_end;
+  IndexMap<int> keys;
 
   explicit DeviceRule(const Problem& problem)
-      : rule(problem.rule), keys(problem.map_of(&Axis::rule_stride)) {}
+      : rule(problem.rule),
+        mask_end(rule.mask ? rule.mask + problem.reach(&Axis::rule_stride) + 1 : nullptr),
+        keys(problem.map_of(&Axis::rule_stride)) {}
 
-  // Bit i is set if the word at `position + i` is replaced, for i < count <= N.
-  template <int N>
-  __device__ __forceinline__ unsigned select(int64_t position, int count) const {
+  // Bit i is set if the word at `position + i` is replaced, for i < count, which is 1 to 32.
+  __device__ __forceinline__ unsigned select(int position, int count) const {
     if (rule.kind == Rule::Kind::kNothing) return 0;
     unsigned bits = 0;
     int done = 0;
 #pragma unroll 1
     do {
-      const IndexMap::Run run = keys.locate(position + done);
-      const int length = min(run.length, int64_t{count - done});
+      const auto run = keys.locate(position + done);
+      const int length = min(run.length, count - done);
       const unsigned part = rule.kind == Rule::Kind::kAboveThreshold
-                                ? above_threshold(run.offset, length)
-                                : read_mask<N>(rule.mask + run.offset, length);
+                                ? above_threshold(run.offset)
+                                : read_mask(rule.mask + run.offset, length);
       bits |= (part & low_bits(length)) << done;
       done += length;
     } while (done < count);
     return rule.kind == Rule::Kind::kUnlessMask ? bits ^ low_bits(count) : bits;
   }
 
+  // The replacement, repeated to fill a register.
   template <class Word>
-  __device__ __forceinline__ Word value() const {
-    if (rule.device_value) return load_readonly<Word>(rule.device_value);
-    return bit_cast<FullPack<Word>>(rule.value).values[0];
-  }
-
-  template <class Word>
-  __device__ __forceinline__ FullPack<Word> apply(FullPack<Word> pack, unsigned bits) const {
-    if (bits == 0) return pack;
-    const Word replacement = value<Word>();
+  __device__ __forceinline__ Register<Word> value() const {
+    const Word word = rule.device_value ? load_readonly<Word>(rule.device_value)
+                                        : bit_cast<FullPack<Word>>(rule.value).values[0];
     if constexpr (sizeof(Word) < 4) {
-      constexpr int kPerRegister = 4 / sizeof(Word);
-      const unsigned repeated = replacement * (sizeof(Word) == 1 ? 0x01010101u : 0x00010001u);
-      auto registers = bit_cast<Pack<unsigned, 4>>(pack);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const unsigned own = bits >> (i * kPerRegister) & low_bits(kPerRegister);
-        const unsigned spread =
-            sizeof(Word) == 1 ? (own * 0x00204081 & 0x01010101) * 0xff : (own * 0x8001 & 0x10001) * 0xffff;
-        registers.values[i] = (registers.values[i] & ~spread) | (repeated & spread);
-      }
-      return bit_cast<FullPack<Word>>(registers);
+      return word * (sizeof(Word) == 1 ? 0x01010101u : 0x00010001u);
     } else {
-#pragma unroll
-      for (int i = 0; i < kPackWords<Word>; ++i) {
-        if (bits >> i & 1) pack.values[i] = replacement;
-      }
-      return pack;
+      return word;
     }
   }
 
  private:
   // Along a run, a triangle's key moves by -1, 0 or 1.
-  __device__ __forceinline__ unsigned above_threshold(int64_t key, int length) const {
-    const int excess = max(int64_t{-length}, min(key - rule.threshold, int64_t{length}));
-    if (keys.stride() > 0) return ~low_bits(max(0, 1 - excess));
-    if (keys.stride() < 0) return low_bits(max(0, excess));
-    return excess > 0 ? ~0u : 0u;
+  __device__ __forceinline__ unsigned above_threshold(int64_t key) const {
+    const int excess = max(int64_t{-31}, min(key - rule.threshold, int64_t{32})), step = keys.stride();
+    if (step > 0) return ~low_bits(max(0, 1 - excess));
+    return step < 0 ? low_bits(max(0, excess)) : excess > 0 ? ~0u : 0u;
   }
 
-  template <int N>
+  // Bits from `length` on are arbitrary.
   __device__ __forceinline__ unsigned read_mask(const uint8_t* mask, int length) const {
-    if (N == 1 || keys.stride() == 0) return __ldg(mask) ? ~0u : 0u;
-    unsigned bits = 0;
-    if constexpr (N >= 4) {
-      if (keys.stride() == 1 && length == N && is_aligned(mask, N)) {
-        const auto words = load_readonly<Pack<unsigned, N / 4>>(mask);
+    if (keys.stride() == 0) return __ldg(mask) ? ~0u : 0u;
+    const int lead = reinterpret_cast<uintptr_t>(mask) % kPackBytes, end = lead + length;
+    const uint8_t* aligned = mask - lead;
+    if (keys.stride() == 1 && aligned >= rule.mask &&
+        aligned + ((end + kPackBytes - 1) & -kPackBytes) <= mask_end) {
+      Pack<unsigned, 4> packs[3] = {};
 #pragma unroll
-        for (int i = 0; i < N / 4; ++i) bits |= nonzero_bytes(words.values[i]) << (4 * i);
-        return bits;
+      for (int i = 0; i < 3; ++i) {
+        if (i == 0 || end > i * kPackBytes)
+          packs[i] = load_readonly<Pack<unsigned, 4>>(aligned + i * kPackBytes);
       }
+      unsigned low = nonzero_bytes(packs[0]), high = 0;
+      if (end > kPackBytes) low |= nonzero_bytes(packs[1]) << 16;
+      if (end > 2 * kPackBytes) high = nonzero_bytes(packs[2]);
+      return __funnelshift_r(low, high, lead);
     }
-#pragma unroll
-    for (int i = 0; i < N; ++i) {  // past the run's end the last byte is read again, and the caller drops it
-      bits |= (__ldg(mask) != 0) << i;
-      if (i + 1 < length) mask += keys.stride();
-    }
+    unsigned bits = 0;
+#pragma unroll 4
+    for (int i = 0; i < length; ++i, mask += keys.stride())
+      bits |= static_cast<unsigned>(__ldg(mask) != 0) << i;
     return bits;
   }
 };

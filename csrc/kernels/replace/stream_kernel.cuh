@@ -1,112 +1,154 @@
-// The kernel for sources that are read best in the target's order. A thread moves packs of 16 bytes. A pack
-// that is wholly replaced is never read; in place, one that is wholly kept is neither read nor written.
+// The kernel for sources that are read best in the target's order. Each lane applies the rule to 32 words, so
+// its index arithmetic is shared by several packs; the warp then moves those 1024 words in packs of 16 bytes.
+// A pack that is wholly replaced is never read; in place, one that is wholly kept is neither read nor
+// written.
 #pragma once
 
 #include "kernels/replace/rule.cuh"
 
 namespace indexops::replace {
 
-#ifndef STREAM_PACKS
-#define STREAM_PACKS 2
-#endif
 constexpr int kStreamThreads = 128;
-constexpr int kStreamPacks = STREAM_PACKS;  // per thread, all loaded before the first is stored
+constexpr int kLaneWords = 32;
 
 struct StreamParams {
   const void* source;
   void* target;
-  int64_t words;
+  int words;
+  int dense_words;  // all of them if both sides are contiguous and aligned, or else none
   bool may_overlap;
-  IndexMap source_map;
+  IndexMap<int> source_map;
   DeviceRule rule;
 };
 
 template <class Word>
-struct StreamSlot {
-  static constexpr int kWords = kPackWords<Word>;
-  int64_t position;
-  int count;  // words inside the tensor
-  unsigned replaced;
-  FullPack<Word> pack;
+class WarpSpan {
+ public:
+  static constexpr int kWords = kPackWords<Word>, kPacks = kLaneWords / kWords;
+  static constexpr int kAhead = kPacks < 4 ? kPacks : 4;  // packs loaded before the first is stored
+  static constexpr unsigned kAll = (1u << kWords) - 1;
 
-  __device__ __forceinline__ void select(const StreamParams& p, int index) {
-    position = ((int64_t{blockIdx.x} * kStreamPacks + index) * kStreamThreads + threadIdx.x) * kWords;
-    count = max(int64_t{0}, min(p.words - position, int64_t{kWords}));
-    replaced = count > 0 ? p.rule.select<kWords>(position, count) : 0;
-    pack = {};
+  __device__ explicit WarpSpan(const StreamParams& p) {
+    const int lane = threadIdx.x % kWarpSize, own = (blockIdx.x * kStreamThreads + threadIdx.x) * kLaneWords;
+    lane_word_ = lane * kWords;
+    first_ = own - lane * kLaneWords;
+    selected_ = own < p.words ? p.rule.select(own, min(kLaneWords, p.words - own)) : 0;
   }
+
+  __device__ int first() const { return first_; }
+  __device__ bool replaces_any() const { return __any_sync(kWholeWarp, selected_); }
+  __device__ int position(int pack) const { return first_ + pack * kWarpSize * kWords + lane_word_; }
+  __device__ unsigned replaced(int pack) const {
+    return __shfl_sync(kWholeWarp, selected_, pack * kWords + lane_word_ / kLaneWords) >>
+               (lane_word_ % kLaneWords) &
+           kAll;
+  }
+
+ private:
+  int first_, lane_word_;
+  unsigned selected_;
 };
 
-template <class Word>
-__global__ void __launch_bounds__(kStreamThreads) replace_kernel(const __grid_constant__ StreamParams p) {
-  StreamSlot<Word> slots[kStreamPacks];
+// Dense: the warp's whole span is inside the tensor, and aligned and contiguous on both sides.
+template <class Word, bool Dense>
+__device__ __forceinline__ void copy_span(const StreamParams& p, const WarpSpan<Word>& span) {
+  using Span = WarpSpan<Word>;
+  constexpr int kAhead = Dense ? Span::kAhead : sizeof(Word) == 1 ? 1 : 2;
+  const Word* source = static_cast<const Word*>(p.source);
+  const auto value = p.rule.value<Word>();
+#pragma unroll 1
+  for (int first = 0; first < Span::kPacks; first += kAhead) {
+    FullPack<Word> packs[kAhead] = {};
+    unsigned replaced[kAhead];
 #pragma unroll
-  for (int i = 0; i < kStreamPacks; ++i) slots[i].select(p, i);
-#pragma unroll
-  for (auto& slot : slots) {
-    if (slot.replaced != low_bits(slot.count)) {
-      slot.pack = load_pack(static_cast<const Word*>(p.source), p.source_map, slot.position, slot.count);
+    for (int i = 0; i < kAhead; ++i) {
+      const int position = span.position(first + i);
+      replaced[i] = span.replaced(first + i);
+      if (replaced[i] == Span::kAll || !(Dense || position < p.words)) continue;
+      packs[i] = Dense ? load_readonly<FullPack<Word>>(source + position)
+                       : load_pack(source, p.source_map, position, p.words);
     }
-  }
 #pragma unroll
-  for (auto& slot : slots) {
-    const FullPack<Word> pack = p.rule.apply<Word>(slot.pack, slot.replaced);
-    Word* target = static_cast<Word*>(p.target) + slot.position;
-    if (slot.count == slot.kWords && is_aligned(target, kPackBytes)) {
-      store(target, pack);
-    } else {
+    for (int i = 0; i < kAhead; ++i) {
+      const int position = span.position(first + i);
+      const FullPack<Word> pack = blend<Word>(packs[i], replaced[i], value);
+      Word* target = static_cast<Word*>(p.target) + position;
+      if (Dense || (position + Span::kWords <= p.words && is_aligned(target))) {
+        store(target, pack);
+        continue;
+      }
 #pragma unroll
-      for (int i = 0; i < kPackWords<Word>; ++i) {
-        if (i < slot.count) store(target + i, pack.values[i]);
+      for (int word = 0; word < Span::kWords; ++word) {
+        if (position + word < p.words) store(target + word, pack.values[word]);
       }
     }
   }
 }
 
-template <class Word>
-__global__ void __launch_bounds__(kStreamThreads)
-    replace_in_place_kernel(const __grid_constant__ StreamParams p) {
+template <class Word, bool Dense>
+__device__ __forceinline__ void fill_span(const StreamParams& p, const WarpSpan<Word>& span) {
+  using Span = WarpSpan<Word>;
+  constexpr int kAhead = Dense ? Span::kAhead : 1;
   Word* data = static_cast<Word*>(p.target);
-  StreamSlot<Word> slots[kStreamPacks];
-  Word* whole_packs[kStreamPacks] = {};
+  const auto value = p.rule.value<Word>();
+#pragma unroll 1
+  for (int first = 0; first < Span::kPacks; first += kAhead) {
+    uint4 packs[kAhead] = {};
+    unsigned replaced[kAhead];
+    Word* addresses[kAhead];
 #pragma unroll
-  for (int i = 0; i < kStreamPacks; ++i) slots[i].select(p, i);
+    for (int i = 0; i < kAhead; ++i) {
+      const int position = span.position(first + i);
+      replaced[i] = span.replaced(first + i);
+      addresses[i] = data + position;
+      if (!Dense && replaced[i] != 0) {
+        const auto run = p.source_map.locate(position);
+        addresses[i] = data + run.offset;
+        if (!is_whole_pack(data, p.source_map, run) || (p.may_overlap && replaced[i] != Span::kAll)) {
+          for_each_word(data, p.source_map, position, run, min(Span::kWords, p.words - position),
+                        [&](int word, Word* address) {
+                          if (replaced[i] >> word & 1) store(address, static_cast<Word>(value));
+                        });
+          replaced[i] = 0;
+        }
+      }
+      if (replaced[i] != 0 && replaced[i] != Span::kAll)
+        packs[i] = *reinterpret_cast<const uint4*>(addresses[i]);
+    }
 #pragma unroll
-  for (int i = 0; i < kStreamPacks; ++i) {
-    auto& slot = slots[i];
-    if (slot.replaced == 0) continue;
-    const IndexMap::Run run = p.source_map.locate(slot.position);
-    const bool keeps_some = slot.replaced != low_bits(slot.kWords);
-    if (is_whole_pack(data, p.source_map, run) && !(keeps_some && p.may_overlap)) {
-      whole_packs[i] = data + run.offset;
-      if (keeps_some) slot.pack = bit_cast<FullPack<Word>>(*reinterpret_cast<const uint4*>(whole_packs[i]));
-    } else {
-      const Word value = p.rule.value<Word>();
-      for_each_word<kPackWords<Word>>(p.source_map, slot.position, run, slot.count,
-                                      [&](int word, int64_t offset) {
-                                        if (slot.replaced >> word & 1) store(data + offset, value);
-                                      });
+    for (int i = 0; i < kAhead; ++i) {
+      if (replaced[i] != 0)
+        store(addresses[i], blend<Word>(bit_cast<FullPack<Word>>(packs[i]), replaced[i], value));
     }
   }
-#pragma unroll
-  for (int i = 0; i < kStreamPacks; ++i) {
-    if (whole_packs[i]) store(whole_packs[i], p.rule.apply<Word>(slots[i].pack, slots[i].replaced));
+}
+
+template <class Word, bool InPlace>
+__global__ void __launch_bounds__(kStreamThreads) replace_kernel(const __grid_constant__ StreamParams p) {
+  const WarpSpan<Word> span(p);
+  const bool dense = span.first() + kWarpSize * kLaneWords <= p.dense_words;
+  if constexpr (InPlace) {
+    if (span.replaces_any()) dense ? fill_span<Word, true>(p, span) : fill_span<Word, false>(p, span);
+  } else if (span.first() < p.words) {
+    dense ? copy_span<Word, true>(p, span) : copy_span<Word, false>(p, span);
   }
 }
 
 inline void launch_stream(const Problem& problem, cudaStream_t stream) {
-  const StreamParams p{problem.source,
-                       problem.target,
-                       problem.words(),
-                       problem.may_overlap,
-                       problem.map_of(&Axis::source_stride),
-                       DeviceRule(problem)};
-  const bool reads_packs = p.source_map.stride() == 1 && address_of(p.source) % kPackBytes == 0;
-  KernelLog::note(problem.in_place ? "replace_in_place_kernel" : "replace_kernel", reads_packs ? kPackBytes : problem.word_bytes);
-with_word(problem.word_bytes, [&](auto word) {
+  StreamParams p{problem.source,
+                 problem.target,
+                 static_cast<int>(problem.words()),
+                 0,
+                 problem.may_overlap,
+                 problem.map_of(&Axis::source_stride),
+                 DeviceRule(problem)};
+  const bool reads_packs = p.source_map.stride() == 1 && is_aligned(p.source);
+  if (reads_packs && p.source_map.is_dense() && is_aligned(p.target)) p.dense_words = p.words;
+  KernelLog::note("replace_kernel", reads_packs ? kPackBytes : problem.word_bytes);
+  with_word(problem.word_bytes, [&](auto word) {
     using Word = decltype(word);
-    launch(problem.in_place ? replace_in_place_kernel<Word> : replace_kernel<Word>,
-           ceil_div(p.words, kStreamThreads * kStreamPacks * kPackWords<Word>), kStreamThreads, 0, stream, p);
+    launch(problem.in_place ? replace_kernel<Word, true> : replace_kernel<Word, false>,
+           ceil_div(p.words, kStreamThreads * kLaneWords), kStreamThreads, 0, stream, p);
   });
 }
 

@@ -1,6 +1,6 @@
 // The kernel for sources that run along other axes than the target: pixel shuffles, and transposed or
 // channels-last inputs of a fill. A block loads the source runs of its tile into shared memory as aligned
-// packs, then gathers aligned packs of the target runs from there. Neither side needs aligned rows.
+// packs, however its rows are aligned, then gathers the target runs from there.
 #pragma once
 
 #include "kernels/replace/rule.cuh"
@@ -26,119 +26,122 @@ __device__ __forceinline__ Place place_of(const TileAxes& axes, int index) {
   return place;
 }
 
-// A pack that sticks out of the tensor at either end.
-__device__ __noinline__ inline uint4 load_edge_pack(const char* address, const char* begin, const char* end) {
-  Pack<char, kPackBytes> bytes{};
-#pragma unroll
-  for (int i = 0; i < kPackBytes; ++i) {
-    if (address + i >= begin && address + i < end) bytes.values[i] = address[i];
+// A pack that may stick out of the tensor at either end.
+__device__ __forceinline__ uint4 load_edge_pack(const char* address, const char* begin, const char* end) {
+  if (address >= begin && address + kPackBytes <= end) return load_readonly<uint4>(address);
+  unsigned __int128 bytes = 0;
+#pragma unroll 1
+  for (int i = kPackBytes - 1; i >= 0; --i) {
+    bytes = bytes << 8 | (address + i >= begin && address + i < end ? static_cast<uint8_t>(address[i]) : 0);
   }
   return bit_cast<uint4>(bytes);
 }
 
-template <class Word>
+template <class Word, bool AtEdge>
 __device__ __forceinline__ void load_runs(const TransposeParams& p, const SharedMemory& shared,
                                           const char* tile) {
   constexpr int kAhead = 4;
-  using Bank = std::conditional_t<sizeof(Word) < 4, unsigned, Word>;  // the skew keeps no wider alignment
+  using Bank = Register<Word>;  // the skew keeps no wider alignment
   const TransposePlan& plan = p.plan;
   const int total = plan.source_runs.count * plan.source_run_packs.value();
   const int shift = reinterpret_cast<uintptr_t>(tile) % kPackBytes;
 #pragma unroll 1
   for (int first = threadIdx.x; first < total; first += kAhead * kTransposeThreads) {
     uint4 packs[kAhead];
-    int offsets[kAhead];
+    unsigned offsets[kAhead];
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) {
-      int run = first + i * kTransposeThreads;
-      offsets[i] = -1;
-      if (run >= total) continue;
+      // An item past the end of the tile or of its run repeats the last one, which is cheaper than a branch.
+      int run = min(first + i * kTransposeThreads, total - 1);
       const int pack = plan.source_run_packs.peel(run);
       const Place place = shared.at<Place>(plan.source_places)[run];
-      const int start = shift + place.shared, byte = pack * kPackBytes - (start & (kPackBytes - 1));
-      if (byte >= plan.source_run_bytes) continue;
-      const char* address = tile + place.global * sizeof(Word) + byte;
-      const bool inside = address >= p.source && address + kPackBytes <= p.source_end;
-      packs[i] = inside ? load_readonly<uint4>(address) : load_edge_pack(address, p.source, p.source_end);
-      offsets[i] = start + byte;
+      const int start = shift + place.shared;
+      offsets[i] = min(start + pack * kPackBytes, start + plan.source_run_bytes - 1) & -kPackBytes;
+      const char* address = tile + place.global * sizeof(Word) + static_cast<int>(offsets[i] - start);
+      packs[i] = AtEdge ? load_edge_pack(address, p.source, p.source_end) : load_readonly<uint4>(address);
     }
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) {
-      if (offsets[i] < 0) continue;
+      if (first + i * kTransposeThreads >= total) break;
       const auto banks = bit_cast<FullPack<Bank>>(packs[i]);
+      Bank* cells = shared.at<Bank>(skewed_bytes(offsets[i], sizeof(Word)));
 #pragma unroll
-      for (int j = 0; j < kPackWords<Bank>; ++j)
-        shared.at<Bank>(skewed_bytes(offsets[i], sizeof(Word)))[j] = banks.values[j];
+      for (int j = 0; j < kPackWords<Bank>; ++j) cells[j] = banks.values[j];
     }
   }
 }
 
-template <class Word>
+// A thread takes the same 16 bytes of one run after another: one pack if Aligned, or else words a row of
+// lanes apart.
+template <class Word, bool Aligned>
 __device__ __forceinline__ void store_runs(const TransposeParams& p, const SharedMemory& shared, int shift,
-                                           int64_t tile) {
+                                           int tile) {
   constexpr int kWords = kPackWords<Word>;
   const TransposePlan& plan = p.plan;
-  const int total = plan.target_runs.count * plan.target_run_packs.value(), length = plan.target_run.count;
-  Word* const target = static_cast<Word*>(p.target);
-  // With aligned runs a thread often meets the same stretch of each, and need not look up its words again.
-  int offsets[kWords], offsets_for = -kWords;
+  const int lanes = plan.target_lanes.value(), length = plan.target_run.count;
+  const auto value = p.rule.value<Word>();
 #pragma unroll 1
-  for (int item = threadIdx.x; item < total; item += kTransposeThreads) {
+  for (int item = threadIdx.x; item < lanes * plan.runs_at_once; item += kTransposeThreads) {
     int run = item;
-    const int pack = plan.target_run_packs.peel(run);
-    const Place place = shared.at<Place>(plan.target_places)[run];
-    const int64_t run_position = tile + place.global;
-    const int first =
-        pack * kWords - reinterpret_cast<uintptr_t>(target + run_position) % kPackBytes / sizeof(Word);
-    if (first >= length) continue;
-    if (first != offsets_for) {
-      offsets_for = first;
-#pragma unroll
-      for (int i = 0; i < kWords; ++i) {
-        const unsigned word = min(static_cast<unsigned>(first + i), static_cast<unsigned>(length - 1));
-        offsets[i] = shared.at<int>(plan.word_places)[word + (word >> 5)];
-      }
-    }
-    FullPack<Word> words;
+    const int first = plan.target_lanes.peel(run) * (Aligned ? kWords : 1), step = Aligned ? 1 : lanes;
+    int offsets[kWords];
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      words.values[i] = *shared.at<Word>(skewed_bytes(shift + place.shared + offsets[i], sizeof(Word)));
+      const int word = Aligned ? first + i : min(first + i * step, length - 1);
+      offsets[i] = shift + shared.at<int>(plan.word_places)[word + (word >> 5)];
     }
-    const int begin = max(0, -first), end = min(kWords, length - first);
-    words =
-        p.rule.apply<Word>(words, p.rule.select<kWords>(run_position + first + begin, end - begin) << begin);
-    Word* address = target + run_position + first;
-    if (end - begin == kWords) {
-      store(address, words);
-    } else {
+#pragma unroll 1
+    for (; run < plan.target_runs.count; run += plan.runs_at_once) {
+      const Place place = shared.at<Place>(plan.target_places)[run];
+      const int position = tile + static_cast<int>(place.global) + first;
+      FullPack<Word> words;
 #pragma unroll
-      for (int i = 0; i < kWords; ++i) {
-        if (i >= begin && i < end) store(address + i, words.values[i]);
+      for (int i = 0; i < kWords; ++i)
+        words.values[i] = *shared.at<Word>(skewed_bytes(place.shared + offsets[i], sizeof(Word)));
+      Word* address = static_cast<Word*>(p.target) + position;
+      if constexpr (Aligned) {
+        if (p.rule.rule.kind != Rule::Kind::kNothing)
+          words = blend<Word>(words, p.rule.select(position, kWords), value);
+        store(address, words);
+      } else {
+#pragma unroll
+        for (int i = 0; i < kWords; ++i, address = advance(address, step)) {
+          if (first + i * step < length) store(address, words.values[i]);
+        }
       }
     }
   }
 }
 
-template <class Word>
-__global__ void __launch_bounds__(kTransposeThreads, sizeof(Word) == 1 ? 4 : 5)
+template <class Word, bool Aligned>
+__global__ void __launch_bounds__(kTransposeThreads, 8)
     replace_transposing_kernel(const __grid_constant__ TransposeParams p) {
   const TransposePlan& plan = p.plan;
   const SharedMemory shared;
   for (int run = threadIdx.x; run < plan.source_runs.count; run += kTransposeThreads) {
     shared.at<Place>(plan.source_places)[run] = place_of(plan.source_runs, run);
   }
-  int64_t source_offset = 0, target_offset = 0;
-  int block = blockIdx.x;
+  int64_t source_offset = 0;
+  int position = 0, block = blockIdx.x;
 #pragma unroll 1
   for (int i = 0; i < plan.grid_rank; ++i) {
     const TransposePlan::GridAxis& axis = plan.grid[i];
-    const int64_t start = min(int64_t{axis.tiles.peel(block)} * axis.extent, axis.last_start);
+    const int start = min(axis.tiles.peel(block) * axis.extent, axis.last_start);
     source_offset += start * axis.source_stride;
-    target_offset += start * axis.target_stride;
+    position += start * axis.target_stride;
   }
   const char* tile = p.source + source_offset * sizeof(Word);
   __syncthreads();
-  load_runs<Word>(p, shared, tile);
+  const Rule& rule = p.rule.rule;
+  const bool all_replaced = rule.kind == Rule::Kind::kAboveThreshold &&
+                            p.rule.keys.locate(position).offset + plan.lowest_key > rule.threshold;
+  if (!all_replaced) {
+    const int64_t last_run =
+        shared.at<Place>(plan.source_places)[plan.source_runs.count - 1].global * sizeof(Word);
+    const bool at_edge =
+        tile - kPackBytes < p.source || tile + last_run + plan.source_run_bytes + kPackBytes > p.source_end;
+    at_edge ? load_runs<Word, true>(p, shared, tile) : load_runs<Word, false>(p, shared, tile);
+  }
   for (int run = kTransposeThreads - 1 - threadIdx.x; run < plan.target_runs.count;
        run += kTransposeThreads) {
     shared.at<Place>(plan.target_places)[run] = place_of(plan.target_runs, run);
@@ -147,20 +150,19 @@ __global__ void __launch_bounds__(kTransposeThreads, sizeof(Word) == 1 ? 4 : 5)
     shared.at<int>(plan.word_places)[word + (word >> 5)] = place_of(plan.target_run, word).shared;
   }
   __syncthreads();
-  store_runs<Word>(p, shared, reinterpret_cast<uintptr_t>(tile) % kPackBytes, target_offset);
+  store_runs<Word, Aligned>(p, shared, reinterpret_cast<uintptr_t>(tile) % kPackBytes, position);
 }
 
 inline void launch_transpose(const Problem& problem, const TransposePlan& plan, cudaStream_t stream) {
-  int64_t last_word = 0;
-  for (int i = 0; i < problem.rank; ++i)
-    last_word += (problem.axes[i].size - 1) * problem.axes[i].source_stride;
   const char* source = static_cast<const char*>(problem.source);
-  const TransposeParams p{source, source + (last_word + 1) * problem.word_bytes, problem.target, plan,
-                          DeviceRule(problem)};
-  KernelLog::note("replace_transposing_kernel", kPackBytes);
-with_word(problem.word_bytes, [&](auto word) {
-    launch(replace_transposing_kernel<decltype(word)>, plan.blocks, kTransposeThreads, plan.shared_bytes,
-           stream, p);
+  const char* source_end = source + (problem.reach(&Axis::source_stride) + 1) * problem.word_bytes;
+  const TransposeParams p{source, source_end, problem.target, plan, DeviceRule(problem)};
+  KernelLog::note("replace_transposing_kernel", plan.target_is_aligned ? kPackBytes : problem.word_bytes);
+  with_word(problem.word_bytes, [&](auto word) {
+    using Word = decltype(word);
+    launch(plan.target_is_aligned ? replace_transposing_kernel<Word, true>
+                                  : replace_transposing_kernel<Word, false>,
+           plan.blocks, kTransposeThreads, plan.shared_bytes, stream, p);
   });
 }
 

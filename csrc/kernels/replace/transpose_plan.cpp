@@ -15,8 +15,8 @@ constexpr int kSectorBytes = 32;
 constexpr int64_t kMinProblemBytes = 256 * 1024;  // below this, the tables cost more than scattered reads
 // The kernel keeps a table entry per word of a target run, so a run takes no more axes once it is long
 // enough.
-constexpr int kLongRunBytes = 512;
-constexpr int kMaxRunWords = 1024;
+constexpr int kLongRunBytes = 256;
+constexpr int kMaxRunWords = 512;
 
 class Planner {
  public:
@@ -139,14 +139,15 @@ class Planner {
     TransposePlan plan;
     const Run source = run_of(source_order_), target = run_of(target_order_, kLongRunBytes);
     const auto source_stride = [&](int axis) { return problem_.axes[axis].source_stride; };
-    const auto packs = [&](const Run& run, bool aligned) {
-      return Divisor<int>(ceil_div(run.words * word_ + (aligned ? 0 : kPackBytes - word_), kPackBytes));
-    };
     const bool source_aligned = is_aligned(problem_.source, source_order_, source, source_stride);
     plan.source_run_bytes = source.words * word_;
-    plan.source_run_packs = packs(source, source_aligned);
-    plan.target_run_packs = packs(target, is_aligned(problem_.target, target_order_, target,
-                                                     [&](int axis) { return target_strides_[axis]; }));
+    plan.source_run_packs =
+        Divisor<int>(ceil_div(plan.source_run_bytes + (source_aligned ? 0 : kPackBytes - word_), kPackBytes));
+    plan.target_is_aligned =
+        is_aligned(problem_.target, target_order_, target, [&](int axis) { return target_strides_[axis]; });
+    plan.target_lanes = Divisor<int>(ceil_div(target.words * word_, kPackBytes));
+    plan.runs_at_once = std::max(1, kTransposeThreads / plan.target_lanes.value());
+    plan.lowest_key = 0;
 
     // Shared strides equal the source's modulo a pack, so an aligned pack of the source is aligned here too.
     int shared_strides[kMaxTileRank] = {};
@@ -163,10 +164,12 @@ class Planner {
         (axis < target.axes ? plan.target_run : plan.target_runs)
             .add(extents_[axis], shared_strides[axis], target_strides_[axis]);
       }
+      plan.lowest_key += std::min<int64_t>(0, (extents_[axis] - 1) * problem_.axes[axis].rule_stride);
       if (extents_[axis] < size(axis)) {
         const int64_t tiles = ceil_div(size(axis), extents_[axis]);
-        plan.grid[plan.grid_rank++] = {Divisor<int>(tiles), extents_[axis], size(axis) - extents_[axis],
-                                       source_stride(axis), target_strides_[axis]};
+        plan.grid[plan.grid_rank++] = {Divisor<int>(tiles), extents_[axis],
+                                       static_cast<int>(size(axis) - extents_[axis]),
+                                       static_cast<int>(target_strides_[axis]), source_stride(axis)};
         plan.blocks *= tiles;
       }
     }

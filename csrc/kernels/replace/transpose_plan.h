@@ -8,7 +8,7 @@
 
 namespace indexops::replace {
 
-constexpr int kTransposeThreads = 256;
+constexpr int kTransposeThreads = 128;
 constexpr int kMaxTileRank = 8;
 
 // Where an index into some of a tile's axes leads: words from the tile's start in a tensor, bytes in shared
@@ -37,8 +37,8 @@ struct TransposePlan {
   // The last tile along an axis is moved back to overlap its neighbour, so that all tiles have one shape.
   struct GridAxis {
     Divisor<int> tiles;
-    int extent;
-    int64_t last_start, source_stride, target_stride;
+    int extent, last_start, target_stride;
+    int64_t source_stride;
   } grid[kMaxTileRank];
   int grid_rank = 0;
   int64_t blocks = 1;
@@ -46,7 +46,11 @@ struct TransposePlan {
   TileAxes source_runs, target_runs;
   TileAxes target_run;  // the axes along one run of the target
   int source_run_bytes;
-  Divisor<int> source_run_packs, target_run_packs;  // aligned packs that a run can touch
+  Divisor<int> source_run_packs;  // the aligned packs that a run can touch
+  bool target_is_aligned;         // every run starts and ends on a pack boundary
+  Divisor<int> target_lanes;      // threads along a target run
+  int runs_at_once;
+  int64_t lowest_key;  // in a tile, relative to the key of its first word
   int source_places, target_places, word_places,
       shared_bytes;  // byte offsets of the tables, which follow the data
 };

@@ -39,7 +39,7 @@ template <class Real>
 void blend(Problem problem, Context& context) {
   for (int axis = kDepth; axis < kAxes; ++axis) {
     if (fits_tiles(problem, axis)) continue;
-    const TapTable<Real> table = device_tables<Real>(problem, context)[axis];
+    const TapTable<Real> table = device_tables<Real>(problem.axes, context)[axis];
     Problem pass = problem;
     problem.axes[axis] = AxisMap::identity(problem.axes[axis].target_size());
     const bool last =
@@ -48,7 +48,8 @@ void blend(Problem problem, Context& context) {
     launch_long_axis(pass, axis, table, context.stream);
     if (last) return;
   }
-  launch_tiles(problem, device_tables<Real>(problem, context).data(), plan_tiles(problem), context.stream);
+  launch_tiles(problem, device_tables<Real>(problem.axes, context).data(), plan_tiles(problem),
+               context.stream);
 }
 
 }  // namespace

@@ -50,7 +50,7 @@ class TileBlender {
     const int64_t taps = rows_grow_ ? 1 : problem_.axes[kHeight].usual_taps();
     const int64_t work = tile_slabs_ * tile_rows_ * std::max(loaded_pitch_ * taps, resampled_pitch_);
     KernelLog::note("resize_blend_cpu", kVectorLanes * problem_.source.element_bytes, sizeof(Sum));
-cpu::parallel_for(tiles, cpu::grain_for(work), [&](int64_t begin, int64_t end) {
+    cpu::parallel_for(tiles, cpu::grain_for(work), [&](int64_t begin, int64_t end) {
       Buffers buffers(*this);
       for (int64_t tile = begin; tile < end; ++tile) make_tile(tile, buffers);
     });
@@ -67,7 +67,7 @@ cpu::parallel_for(tiles, cpu::grain_for(work), [&](int64_t begin, int64_t end) {
       const int64_t loaded_sums = group * blender.loaded_pitch_, pitch = blender.resampled_pitch_;
       memory.resize(2 * loaded_sums + (group + 1 + round_up(lines, group)) * pitch);
       KernelLog::note_workspace(memory.size() * sizeof(Sum));
-loaded = memory.data();
+      loaded = memory.data();
       loaded_transposed = loaded + loaded_sums;
       resampled_transposed = loaded_transposed + loaded_sums;
       blended = resampled_transposed + group * pitch;

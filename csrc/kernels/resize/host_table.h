@@ -40,6 +40,7 @@ class HostTable {
     });
   }
 
+  const TapTable<Real>& table() const { return table_; }
   Window window(int target) const { return table_.windows[target]; }
   const Real* weights(int target) const { return &table_.weight(target, 0); }
 

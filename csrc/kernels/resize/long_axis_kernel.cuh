@@ -114,7 +114,7 @@ void launch_long_axis(const Problem& problem, int axis, const TapTable<Real>& ta
     p.lanes *= 2;
   }
   KernelLog::note("resize_long_axis_kernel", source.element_bytes, sizeof(Real));
-launch(resize_long_axis_kernel<Real>, ceil_div(p.targets, p.lanes), kLongAxisThreads, 0, stream, p);
+  launch(resize_long_axis_kernel<Real>, ceil_div(p.targets, p.lanes), kLongAxisThreads, 0, stream, p);
 }
 
 }  // namespace indexops::resize

@@ -9,14 +9,18 @@ namespace {
 using namespace cuda;
 
 constexpr int kThreads = 128;
-constexpr int kMinThreads = 1 << 17;   // shorter walks until the card is full
-constexpr int kMinWalkRowBytes = 128;  // a warp on shorter rows would scatter its stores
+constexpr int kMinThreads = 1 << 17;  // shorter walks until the card is full
+constexpr int kMinRowBytes = 128;     // a warp on shorter rows would scatter its stores
 
 struct PickParams {
   const char* source;
   char* target;
   PickLayout layout;
-  AxisRule depth, height, width;
+  // Short rows are joined: those of a slice, then of a volume. The walk sees an axis of size 1 in their
+  // place.
+  AxisRule depth, height, width, joined_height, joined_depth;
+  Divisor<int> joined_columns, joined_rows;
+  bool is_joined;
   int64_t lines, row_words;
   int run_lines;
   Divisor<int64_t> lanes, pixel_words, rows, slices, planes;
@@ -39,7 +43,15 @@ __global__ void resize_pick_kernel(const __grid_constant__ PickParams p) {
   for (int i = 0; i < kWords; ++i) {
     int64_t column = min(first_word + i / Width * pack_step + i % Width, p.row_words - 1);
     offsets[i] = p.pixel_words.value() > 1 ? p.pixel_words.peel(column) * p.layout.pixel_word_bytes : 0;
-    offsets[i] += p.width.nearest(column) * p.layout.axis_bytes[kWidth];
+    int x = column;
+    if (p.is_joined) {
+      int z = x;
+      x = p.joined_columns.peel(z);
+      offsets[i] += p.joined_height.nearest(p.joined_rows.peel(z)) * p.layout.axis_bytes[kHeight];
+      if (p.joined_depth.output_size > 1)
+        offsets[i] += p.joined_depth.nearest(z) * p.layout.axis_bytes[kDepth];
+    }
+    offsets[i] += p.width.nearest(x) * p.layout.axis_bytes[kWidth];
   }
 
   int64_t slab = first_line;
@@ -81,6 +93,18 @@ void pick_cuda(const Problem& problem, Context& context) {
                problem.axes[kHeight].rule,
                problem.axes[kWidth].rule};
   p.row_words = p.width.output_size * layout.pixel_words;
+  p.joined_height = p.joined_depth = AxisRule::identity(1);
+  const auto join = [&](AxisRule& walked, AxisRule& joined) {
+    if (p.row_words * layout.word_bytes >= kMinRowBytes || p.row_words * walked.output_size > INT32_MAX)
+      return false;
+    std::swap(walked, joined);
+    p.row_words *= joined.output_size;
+    return true;
+  };
+  p.is_joined = join(p.height, p.joined_height);
+  if (p.is_joined) join(p.depth, p.joined_depth);
+  p.joined_columns = Divisor<int>(p.width.output_size);
+  p.joined_rows = Divisor<int>(p.joined_height.output_size);
   p.lines = problem.batch * layout.planes * p.depth.output_size * p.height.output_size;
   p.pixel_words = Divisor<int64_t>(layout.pixel_words);
   p.rows = Divisor<int64_t>(p.height.output_size);
@@ -93,15 +117,15 @@ void pick_cuda(const Problem& problem, Context& context) {
     p.lanes = Divisor<int64_t>(lanes);
     const int width = common_alignment(kWords, p.row_words, address_of(p.target) / sizeof(Word));
     // The narrower the accesses, the more rows it takes to pay for working out a thread's offsets.
-    const int walk = p.row_words * sizeof(Word) < kMinWalkRowBytes
-                         ? 1
-                         : std::max(2, width == kWords ? kWords / 2 : kWords);
+    const int walk = p.row_words * sizeof(Word) < kMinRowBytes ? 1
+                     : p.is_joined ? 2 * kWords
+                                   : std::max(2, width == kWords ? kWords / 2 : kWords);
     p.run_lines = std::clamp<int64_t>(lanes * p.lines / kMinThreads, 1, walk);
     const auto kernel = width == kWords ? resize_pick_kernel<Word, kWords>
                         : width >= 2    ? resize_pick_kernel<Word, std::min(2, kWords)>
                                         : resize_pick_kernel<Word, 1>;
     KernelLog::note("resize_pick_kernel", (width == kWords ? kWords : std::min(width, 2)) * sizeof(Word));
-launch(kernel, ceil_div(lanes * ceil_div(p.lines, p.run_lines), kThreads), kThreads, 0, context.stream,
+    launch(kernel, ceil_div(lanes * ceil_div(p.lines, p.run_lines), kThreads), kThreads, 0, context.stream,
            p);
   });
 }

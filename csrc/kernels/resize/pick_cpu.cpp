@@ -33,7 +33,7 @@ void pick_cpu(const Problem& problem) {
     column_offsets[x] = width.nearest(x) * layout.axis_bytes[kWidth];
 
   KernelLog::note("resize_pick_cpu", layout.word_bytes);
-const int64_t row_words = width.output_size * layout.pixel_words;
+  const int64_t row_words = width.output_size * layout.pixel_words;
   const int64_t lines = problem.batch * layout.planes * depth.output_size * height.output_size;
   cpu::parallel_for(lines, cpu::grain_for(row_words), [&](int64_t line, int64_t end) {
     with_word(layout.word_bytes, [&](auto word) {

@@ -43,4 +43,8 @@ void pick_cpu(const Problem& problem);
 void blend_cuda(const Problem& problem, cuda::Context& context);
 void pick_cuda(const Problem& problem, cuda::Context& context);
 
+// One axis of a dense [outer, axis, inner] array of uint8.
+void resample_fixed_point_cpu(const uint8_t* source, uint8_t* target, int64_t outer, const AxisMap& map,
+                              int64_t inner);
+
 }  // namespace indexops::resize

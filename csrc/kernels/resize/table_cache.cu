@@ -60,11 +60,8 @@ __global__ void build_tap_tables_kernel(const __grid_constant__ BuildParams<Real
   const int lanes = job->lanes;
   const int64_t output = (block - job->window_blocks) * (kBuildThreads / lanes) + threadIdx.x / lanes;
   if (output >= map.rule.output_size) return;
-  job->table.write_weights(map, output, threadIdx.x % lanes, lanes, [&](double value) {
-    for (int distance = lanes / 2; distance > 0; distance /= 2)
-      value += __shfl_xor_sync(kWholeWarp, value, distance);
-    return value;
-  });
+  job->table.write_weights(map, output, threadIdx.x % lanes, lanes,
+                           [&](double value) { return lanes == 1 ? value : warp_sum(value); });
 }
 
 template <class Real>
@@ -131,10 +128,8 @@ std::map<int, DeviceCache> caches;
 }  // namespace
 
 template <class Real>
-std::array<TapTable<Real>, kAxes> device_tables(const Problem& problem, Context& context) {
-  cudaStreamCaptureStatus capture;
-  check(cudaStreamIsCapturing(context.stream, &capture));
-  const bool capturing = capture != cudaStreamCaptureStatusNone;
+std::array<TapTable<Real>, kAxes> device_tables(const AxisMap* axes, Context& context) {
+  const bool capturing = is_capturing(context.stream);
   StreamId stream = 0;
   if (!capturing) check(cudaStreamGetId(context.stream, &stream));
 
@@ -146,7 +141,7 @@ std::array<TapTable<Real>, kAxes> device_tables(const Problem& problem, Context&
   const std::lock_guard<std::mutex> lock(cache_mutex);
   DeviceCache& cache = caches[context.device];
   for (int axis = 0; axis < kAxes; ++axis) {
-    const AxisMap& map = problem.axes[axis];
+    const AxisMap& map = axes[axis];
     Entry* entry = cache.find_or_reserve<Real>(map);
     void* memory = entry ? entry->memory : context.scratch(TapTable<Real>::bytes(map));
     tables[axis] = TapTable<Real>::at(memory, map, is_long(map) ? Order::kByTarget : Order::kByPair);
@@ -169,7 +164,7 @@ std::array<TapTable<Real>, kAxes> device_tables(const Problem& problem, Context&
   return tables;
 }
 
-template std::array<TapTable<float>, kAxes> device_tables(const Problem&, Context&);
-template std::array<TapTable<double>, kAxes> device_tables(const Problem&, Context&);
+template std::array<TapTable<float>, kAxes> device_tables(const AxisMap*, Context&);
+template std::array<TapTable<double>, kAxes> device_tables(const AxisMap*, Context&);
 
 }  // namespace indexops::resize

@@ -11,8 +11,8 @@ constexpr int kMaxTileTaps = 160;
 
 inline bool is_long(const AxisMap& map) { return map.max_taps() > kMaxTileTaps; }
 
-// Device tables of the problem's axes, valid for work queued on the context's stream during this call.
+// Device tables of three axes, valid for work queued on the context's stream during this call.
 template <class Real>
-std::array<TapTable<Real>, kAxes> device_tables(const Problem& problem, cuda::Context& context);
+std::array<TapTable<Real>, kAxes> device_tables(const AxisMap* axes, cuda::Context& context);
 
 }  // namespace indexops::resize

@@ -320,8 +320,11 @@ void launch_tiles(const Problem& problem, const TapTable<Real>* tables, const Ti
   const auto kernel = plan.held_rows == 0   ? resize_tile_kernel<Real, 0>
                       : plan.held_rows == 2 ? resize_tile_kernel<Real, 2>
                                             : resize_tile_kernel<Real, 4>;
-  KernelLog::note("resize_tile_kernel", plan.held_rows ? plan.target_pack * problem.target.element_bytes : plan.source_pack * problem.source.element_bytes, sizeof(Real));
-launch(kernel, blocks, plan.threads, plan.shared.total, stream, p);
+  KernelLog::note("resize_tile_kernel",
+                  plan.held_rows ? plan.target_pack * problem.target.element_bytes
+                                 : plan.source_pack * problem.source.element_bytes,
+                  sizeof(Real));
+  launch(kernel, blocks, plan.threads, plan.shared.total, stream, p);
 }
 
 }  // namespace indexops::resize

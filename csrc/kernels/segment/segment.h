@@ -1,0 +1,146 @@
+// Reductions over the classes of linearly resized scores, without storing those: cross entropy and argmax.
+//
+// Target rows are taken cell by cell. Cell k holds those that lie between source rows k and k + 1, so two
+// rows of scores, resampled along the width once, serve them all.
+#pragma once
+
+#include <limits>
+
+#include "kernels/common/words.h"
+#include "kernels/resize/resize.h"
+
+namespace indexops::segment {
+
+using resize::AxisMap;
+using resize::kAxes;
+using resize::kDepth;
+using resize::kHeight;
+using resize::kWidth;
+using resize::Operand;
+using resize::TapTable;
+using resize::Window;
+
+// Per-pixel arrays are contiguous, [batch, depth, height, width] at the target's size. Real arrays are double
+// for float64 scores and float otherwise.
+struct Scores {
+  Operand data;
+  int64_t batch;
+  int classes;
+  AxisMap axes[kAxes];
+
+  bool is_double() const { return data.type == ElementType::kDouble; }
+  INDEXOPS_HOST_DEVICE int64_t pixel_at(int64_t image, int z, int y, int x) const {
+    return ((image * axes[kDepth].target_size() + z) * axes[kHeight].target_size() + y) *
+               axes[kWidth].target_size() +
+           x;
+  }
+  int64_t pixels() const { return pixel_at(batch, 0, 0, 0); }
+};
+
+struct Criterion {
+  const int64_t* labels;
+  const void* class_weights;       // Real; null for ones
+  const void* class_weight_total;  // one Real; needed only with both weights and smoothing
+  int64_t ignore_index;
+  double smoothing;
+
+  INDEXOPS_HOST_DEVICE bool is_valid(int64_t label, int classes) const {
+    return label == ignore_index || (label >= 0 && label < classes);
+  }
+};
+
+struct LossOutputs {
+  void* log_sums;      // Real per pixel: log2 of the softmax's denominator
+  void* pixel_losses;  // Real per pixel, or null
+  void* totals;        // two Reals: the sum of the losses, and of the labels' weights
+};
+
+struct LossGradient {
+  const void* log_sums;
+  const void* upstream;  // Real: per pixel, or one for all
+  bool upstream_per_pixel;
+  Operand result;
+};
+
+// Scores are scaled to base 2 on the way in, where the exponential is one instruction.
+constexpr double kLog2E = 1.4426950408889634;
+
+// The two samples that a target blends. Where it has only one, that is taken twice by halves, since a weight
+// of zero would turn a score of -inf into NaN.
+template <class Real>
+struct LinearTaps {
+  int first, second;
+  Real weights[2];
+
+  INDEXOPS_HOST_DEVICE LinearTaps(const TapTable<Real>& table, int target) {
+    const Window taps = table.windows[target];
+    first = taps.first;
+    second = taps.end() - 1;
+    for (int i = 0; i < 2; ++i) weights[i] = taps.count == 2 ? table.weight(target, i) : Real(0.5);
+  }
+};
+
+// The rows of cell k, and the source row below them.
+template <class Real>
+struct Cell {
+  int first_row, end_row, lower;
+
+  INDEXOPS_HOST_DEVICE Cell(const AxisMap& height, const TapTable<Real>& readers, int k)
+      : first_row(k > 0 ? readers.windows[k - 1].end() : 0),
+        end_row(readers.windows[k].end()),
+        lower(height.rule.filter == resize::Filter::kIdentity || k + 1 == height.source_size() ? k : k + 1) {}
+
+  INDEXOPS_HOST_DEVICE Pack<Real, 2> weights(const TapTable<Real>& table, int row, int k) const {
+    if (lower == k) return {{Real(0.5), Real(0.5)}};
+    return {{table.weight(row, 0), table.weight(row, 1)}};
+  }
+};
+
+// The criterion at one pixel. With p the softmax, its loss is -hit * log p[label] - spread * sum(weight * log
+// p).
+template <class Real>
+struct Terms {
+  Real hit_share, spread, spread_total;
+  const Real* class_weights;
+
+  INDEXOPS_HOST_DEVICE Terms(const Criterion& criterion, int classes)
+      : hit_share(1 - static_cast<Real>(criterion.smoothing)),
+        spread(static_cast<Real>(criterion.smoothing) / classes),
+        class_weights(static_cast<const Real*>(criterion.class_weights)) {
+    spread_total =
+        spread *
+        (criterion.class_weight_total ? *static_cast<const Real*>(criterion.class_weight_total) : classes);
+  }
+
+  INDEXOPS_HOST_DEVICE Real weight(int label) const { return class_weights ? class_weights[label] : Real(1); }
+
+  // All in base 2: the largest score, the log of the sum of 2^(score - largest), and the scores at the label
+  // and in total.
+  INDEXOPS_HOST_DEVICE Real loss(int label, Real largest, Real log_sum, Real at_label,
+                                 Real weighted_total) const {
+    Real bits = hit_share * weight(label) * (largest - at_label + log_sum);
+    if (spread > 0) bits += spread_total * (largest + log_sum) - spread * weighted_total;
+    return bits * Real(1 / kLog2E);
+  }
+};
+
+// Whether `score` displaces `best` as the maximum: the first of equals stays, and so does the first NaN.
+template <class Real>
+INDEXOPS_HOST_DEVICE bool beats(Real score, Real best) {
+  return !(score <= best) & (best == best);
+}
+
+void argmax_cpu(const Scores& scores, int64_t* labels);
+void argmax_cuda(const Scores& scores, int64_t* labels, cuda::Context& context);
+
+// Both return the index of a label that is out of range, or -1. While a CUDA graph is being captured nothing
+// can be returned, and such a label makes the loss NaN.
+int64_t loss_cpu(const Scores& scores, const Criterion& criterion, const LossOutputs& outputs);
+int64_t loss_cuda(const Scores& scores, const Criterion& criterion, const LossOutputs& outputs,
+                  cuda::Context& context);
+
+void gradient_cpu(const Scores& scores, const Criterion& criterion, const LossGradient& gradient);
+void gradient_cuda(const Scores& scores, const Criterion& criterion, const LossGradient& gradient,
+                   cuda::Context& context);
+
+}  // namespace indexops::segment

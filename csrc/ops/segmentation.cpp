@@ -1,0 +1,241 @@
+// interpolate_cross_entropy and interpolate_argmax.
+#include "kernels/segment/segment.h"
+
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
+
+#include "autograd/history.h"
+#include "ops/resize_geometry.h"
+
+namespace indexops {
+namespace {
+
+constexpr const char* kLossName = "interpolate_cross_entropy";
+constexpr int64_t kMaxClasses = 1 << 23;
+
+using OptionalTensor = std::optional<Tensor>;
+
+at::ScalarType sum_dtype(const Tensor& input) {
+  return input.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
+}
+
+ResizeGeometry check_scores(const char* op, const Tensor& input, SymIntArrayRef size, std::string_view mode,
+                            bool align_corners) {
+  const ResizeGeometry geometry(op, input, spatial_size_of(input), size, mode, align_corners, std::nullopt,
+                                false);
+  TORCH_CHECK_NOT_IMPLEMENTED(geometry.filter() == resize::Filter::kLinear, op,
+                              ": expected mode linear, bilinear or trilinear, got '", mode, "'");
+  TORCH_CHECK_NOT_IMPLEMENTED(is_real_float(input.scalar_type()), op,
+                              ": expected a float16, bfloat16, float32 or float64 input, got ",
+                              input.scalar_type());
+  TORCH_CHECK(input.sym_size(1).maybe_as_int().value_or(0) <= kMaxClasses, op, ": expected at most ",
+              kMaxClasses, " classes, got ", input.sym_size(1));
+  return geometry;
+}
+
+segment::Scores describe_scores(const Tensor& input, const ResizeGeometry& geometry) {
+  segment::Scores scores{resize_operand(input, const_cast<void*>(input.const_data_ptr())), input.size(0),
+                         static_cast<int>(input.size(1))};
+  const auto rules = geometry.rules(input.device(), scores.is_double());
+  for (int axis = 0; axis < resize::kAxes; ++axis) scores.axes[axis] = {rules[axis], false};
+  return scores;
+}
+
+Tensor interpolate_argmax(const Tensor& input, SymIntArrayRef size, std::string_view mode,
+                          bool align_corners) {
+  const ResizeGeometry geometry = check_scores("interpolate_argmax", input, size, mode, align_corners);
+  c10::SymDimVector shape{input.sym_size(0)};
+  shape.append(size.begin(), size.end());
+  Tensor labels = allocate(shape, at::kLong, input.device());
+  if (!needs_kernel(labels)) return labels;
+  const segment::Scores scores = describe_scores(input, geometry);
+  int64_t* data = labels.mutable_data_ptr<int64_t>();
+  run_on(
+      input.device(), [&] { segment::argmax_cpu(scores, data); },
+      [&](auto& call) { segment::argmax_cuda(scores, data, call); });
+  return labels;
+}
+
+ResizeGeometry check_loss(const Tensor& input, const Tensor& target, const OptionalTensor& weight,
+                          std::string_view mode, bool align_corners, std::string_view reduction,
+                          double label_smoothing) {
+  TORCH_CHECK(c10::isIntegralType(target.scalar_type(), /*includeBool=*/false), kLossName,
+              ": expected a target of integer class indices, got ", target.scalar_type());
+  TORCH_CHECK_VALUE(
+      target.dim() > 0 && target.dim() == input.dim() - 1 && target.sym_size(0) == input.sym_size(0),
+      kLossName, ": expected a target with the batch size and the spatial axes of the input ",
+      input.sym_sizes(), ", got ", target.sym_sizes());
+  TORCH_CHECK_VALUE(reduction == "mean" || reduction == "sum" || reduction == "none", kLossName,
+                    ": expected reduction 'mean', 'sum' or 'none', got '", reduction, "'");
+  TORCH_CHECK(label_smoothing >= 0 && label_smoothing <= 1, kLossName,
+              ": expected label_smoothing between 0 and 1, got ", label_smoothing);
+  TORCH_CHECK(!weight || (weight->dim() == 1 && weight->sym_size(0) == input.sym_size(1) &&
+                          weight->is_floating_point()),
+              kLossName, ": expected one floating-point weight for each of ", input.sym_size(1),
+              " classes, got ", weight->scalar_type(), " of shape ", weight->sym_sizes());
+  for (const Tensor& other : {target, weight.value_or(target)}) {
+    TORCH_CHECK(other.device() == input.device(), kLossName, ": expected all tensors on ", input.device(),
+                ", got one on ", other.device());
+  }
+  return check_scores(kLossName, input, target.sym_sizes().slice(1), mode, align_corners);
+}
+
+// The criterion, with the tensors that it points into.
+struct HeldCriterion : segment::Criterion {
+  Tensor label_tensor, weights, weight_total;
+
+  HeldCriterion(const Tensor& input, const Tensor& target, const OptionalTensor& weight, int64_t ignore_index,
+                double smoothing)
+      : Criterion{nullptr, nullptr, nullptr, ignore_index, smoothing},
+        label_tensor(target.to(at::kLong).contiguous()) {
+    labels = label_tensor.const_data_ptr<int64_t>();
+    if (!weight) return;
+    weights = weight->to(sum_dtype(input)).contiguous();
+    class_weights = weights.const_data_ptr();
+    if (smoothing == 0) return;
+    weight_total = weights.sum();
+    class_weight_total = weight_total.const_data_ptr();
+  }
+};
+
+// The loss, then what its gradient needs: each pixel's log2 of the softmax's denominator, and the totals of
+// the losses and the weights.
+std::tuple<Tensor, Tensor, Tensor> loss_forward(const Tensor& input, const Tensor& target,
+                                                const OptionalTensor& weight, std::string_view mode,
+                                                bool align_corners, int64_t ignore_index,
+                                                std::string_view reduction, double label_smoothing) {
+  const ResizeGeometry geometry =
+      check_loss(input, target, weight, mode, align_corners, reduction, label_smoothing);
+  const auto reals = [&](SymIntArrayRef sizes) { return allocate(sizes, sum_dtype(input), input.device()); };
+  const Tensor log_sums = reals(target.sym_sizes()), totals = reals({SymInt(2)});
+  const Tensor pixel_losses = reduction == "none" ? reals(target.sym_sizes()) : Tensor();
+  if (needs_kernel(log_sums)) {
+    const segment::Scores scores = describe_scores(input, geometry);
+    const HeldCriterion criterion(input, target, weight, ignore_index, label_smoothing);
+    const segment::LossOutputs outputs{log_sums.mutable_data_ptr(),
+                                       pixel_losses.defined() ? pixel_losses.mutable_data_ptr() : nullptr,
+                                       totals.mutable_data_ptr()};
+    int64_t bad = -1;
+    run_on(
+        input.device(), [&] { bad = segment::loss_cpu(scores, criterion, outputs); },
+        [&](auto& call) { bad = segment::loss_cuda(scores, criterion, outputs, call); });
+    TORCH_CHECK_INDEX(bad < 0, kLossName, ": expected labels from 0 to ", input.size(1) - 1,
+                      " or ignore_index ", ignore_index, ", got ",
+                      criterion.label_tensor.flatten()[bad].item<int64_t>());
+  } else if (!input.is_meta()) {
+    totals.zero_();
+  }
+  const Tensor loss = pixel_losses.defined() ? pixel_losses
+                      : input.is_meta()      ? reals({})
+                      : reduction == "sum"   ? totals[0].clone()
+                                             : totals[0].div(totals[1]);
+  return {loss, log_sums, totals};
+}
+
+Tensor loss_backward(const Tensor& grad_output, const Tensor& input, const Tensor& target,
+                     const OptionalTensor& weight, const Tensor& log_sums, const Tensor& totals,
+                     std::string_view mode, bool align_corners, int64_t ignore_index,
+                     std::string_view reduction, double label_smoothing) {
+  const ResizeGeometry geometry =
+      check_loss(input, target, weight, mode, align_corners, reduction, label_smoothing);
+  const auto check_reals = [&](const char* name, const Tensor& tensor, SymIntArrayRef sizes) {
+    TORCH_CHECK(tensor.sym_sizes() == sizes && tensor.scalar_type() == sum_dtype(input) &&
+                    tensor.device() == input.device(),
+                kLossName, "_backward: expected ", name, " to be ", sum_dtype(input), " of shape ", sizes,
+                " on ", input.device(), ", got ", tensor.scalar_type(), " of shape ", tensor.sym_sizes(),
+                " on ", tensor.device());
+  };
+  check_reals("grad_output", grad_output, reduction == "none" ? target.sym_sizes() : SymIntArrayRef());
+  check_reals("log_sums", log_sums, target.sym_sizes());
+  check_reals("totals", totals, {SymInt(2)});
+  Tensor grad_input = allocate(input.sym_sizes(), input.scalar_type(), input.device(),
+                               looks_channels_last(input) ? Layout::kChannelsLast : Layout::kRowMajor);
+  if (!needs_kernel(grad_input)) return grad_input;
+  const segment::Scores scores = describe_scores(input, geometry);
+  const HeldCriterion criterion(input, target, weight, ignore_index, label_smoothing);
+  const Tensor upstream = reduction == "mean" ? grad_output.div(totals[1]) : grad_output.contiguous(),
+               dense_sums = log_sums.contiguous();
+  const segment::LossGradient gradient{dense_sums.const_data_ptr(), upstream.const_data_ptr(),
+                                       reduction == "none",
+                                       resize_operand(grad_input, grad_input.mutable_data_ptr())};
+  run_on(
+      input.device(), [&] { segment::gradient_cpu(scores, criterion, gradient); },
+      [&](auto& call) { segment::gradient_cuda(scores, criterion, gradient, call); });
+  return grad_input;
+}
+
+const auto& forward_op() {
+  return autograd::handle<loss_forward>("indexops::interpolate_cross_entropy_forward");
+}
+
+std::tuple<Tensor, Tensor, Tensor> loss_autograd(c10::DispatchKeySet keys, const Tensor& input,
+                                                 const Tensor& target, const OptionalTensor& weight,
+                                                 std::string_view mode, bool align_corners,
+                                                 int64_t ignore_index, std::string_view reduction,
+                                                 double label_smoothing) {
+  const Tensor weights = weight.value_or(Tensor());
+  TORCH_CHECK(
+      !weight || !(autograd::needs_grad(weights) || autograd::tangent_of(weights).defined()), kLossName,
+      ": expected a weight that needs no gradient, as the loss is not differentiable with respect to it");
+  auto results = autograd::below_autograd(forward_op(), keys, input, target, weight, mode, align_corners,
+                                          ignore_index, reduction, label_smoothing);
+  const auto& [loss, log_sums, totals] = results;
+  if (autograd::needs_grad(input)) {
+    const auto& backward = autograd::handle<loss_backward>("indexops::interpolate_cross_entropy_backward");
+    autograd::prepare_history(
+        "InterpolateCrossEntropyBackward",
+        {{input, backward, {mode, align_corners, ignore_index, reduction, label_smoothing}}},
+        {input, target, weights, log_sums, totals})(loss);
+  }
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      !autograd::tangent_of(input).defined(), kLossName,
+      ": forward-mode derivatives are not implemented; use interpolate and cross_entropy");
+  return results;
+}
+
+// As in PyTorch, half logits give a half loss, except under autocast.
+Tensor interpolate_cross_entropy(const Tensor& input, const Tensor& target, const OptionalTensor& weight,
+                                 std::string_view mode, bool align_corners, int64_t ignore_index,
+                                 std::string_view reduction, double label_smoothing) {
+  const auto autocast = input.is_cpu() ? c10::DispatchKey::AutocastCPU : c10::DispatchKey::AutocastCUDA;
+  const bool keeps_dtype = c10::impl::tls_is_dispatch_key_excluded(autocast);
+  const Tensor loss = std::get<0>(forward_op().call(input, target, weight, mode, align_corners, ignore_index,
+                                                    reduction, label_smoothing));
+  return keeps_dtype ? loss.to(input.scalar_type()) : loss;
+}
+
+void register_kernels(torch::Library& m) {
+  m.impl("interpolate_argmax", TORCH_FN(interpolate_argmax));
+  m.impl("interpolate_cross_entropy_forward", TORCH_FN(loss_forward));
+  m.impl("interpolate_cross_entropy_backward", TORCH_FN(loss_backward));
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(indexops, m) {
+  const std::string options =
+      "str mode='bilinear', bool align_corners=False, int ignore_index=-100, str reduction='mean', float "
+      "label_smoothing=0.0";
+  define(m,
+         "interpolate_argmax(Tensor input, SymInt[] size, str mode='bilinear', bool align_corners=False) -> "
+         "Tensor");
+  define(m, "interpolate_cross_entropy(Tensor input, Tensor target, Tensor? weight=None, " + options +
+                ") -> Tensor");
+  define(m, "interpolate_cross_entropy_forward(Tensor input, Tensor target, Tensor? weight=None, " + options +
+                ") -> (Tensor, Tensor, Tensor)");
+  define(m,
+         "interpolate_cross_entropy_backward(Tensor grad_output, Tensor input, Tensor target, Tensor? "
+         "weight, Tensor log_sums, Tensor totals, " +
+             options + ") -> Tensor");
+  m.impl("interpolate_argmax", c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
+  m.impl("interpolate_cross_entropy", c10::DispatchKey::CompositeImplicitAutograd,
+         TORCH_FN(interpolate_cross_entropy));
+  m.impl("interpolate_cross_entropy", c10::DispatchKey::FuncTorchBatchedDecomposition,
+         TORCH_FN(interpolate_cross_entropy));
+  m.impl("interpolate_cross_entropy_forward", c10::DispatchKey::Autograd, TORCH_FN(loss_autograd));
+  m.impl("interpolate_cross_entropy_backward", c10::DispatchKey::Autograd,
+         torch::autograd::autogradNotImplementedFallback());
+}
+
+INDEXOPS_REGISTER_KERNELS(register_kernels)
+
+}  // namespace indexops

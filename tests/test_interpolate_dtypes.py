@@ -1,0 +1,77 @@
+"""uint8 images and out_dtype."""
+
+import random
+from functools import partial
+
+import numpy
+import pytest
+import reference
+import torch
+import torch.nn.functional as F
+from helpers import CALLS_PER_SEED, FLOATS, SEEDS, TOLERANCE, assert_identical, assert_near, gradient_of, random_tensor
+from PIL import Image
+from test_interpolate import random_call
+
+from torch_indexops import interpolate
+
+
+def uses_fixed_point(x, arguments):
+    return x.device.type == "cpu" and x.dim() == 4 and arguments["mode"] in ("bilinear", "bicubic", "lanczos")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_uint8_is_summed_in_float_then_clamped_and_rounded_once(device, seed):
+    rng = random.Random(seed)
+    for _ in range(CALLS_PER_SEED):
+        shape, arguments = random_call(rng)
+        x = random_tensor(rng, shape, torch.uint8, device)
+        if not uses_fixed_point(x, arguments):
+            y = interpolate(x, **arguments)
+            assert y.dtype == torch.uint8
+            assert (y - reference.interpolate(x, **arguments).clamp(0, 255)).abs().max() <= 0.501, f"{shape} {arguments}"
+
+
+def test_uint8_on_the_cpu_has_pytorchs_bits():
+    rng = random.Random(0)
+    has_lanczos = hasattr(torch.ops.aten, "_upsample_lanczos2d_aa")
+    for _ in range(4 * CALLS_PER_SEED):
+        shape, arguments = random_call(rng)
+        x = random_tensor(rng, shape, torch.uint8, "cpu")
+        if uses_fixed_point(x, arguments) and (has_lanczos or arguments["mode"] != "lanczos"):
+            assert_identical(interpolate(x, **arguments), F.interpolate(x, **arguments), f"{shape} {arguments}")
+
+
+@pytest.mark.parametrize("size", [(23, 31), (130, 100)])
+@pytest.mark.parametrize(("mode", "resample"), [("bilinear", "BILINEAR"), ("bicubic", "BICUBIC"), ("lanczos", "LANCZOS")])
+def test_antialiased_images_agree_with_pillow(device, mode, resample, size):
+    pixels = torch.randint(70, 186, (60, 80, 3), dtype=torch.uint8)  # so that Pillow's middle step never clamps
+    expected = numpy.array(Image.fromarray(pixels.numpy()).resize(size[::-1], Image.Resampling[resample]))
+    actual = interpolate(pixels.permute(2, 0, 1)[None].to(device), size, mode=mode, antialias=True)
+    assert (actual[0].permute(1, 2, 0).cpu().int() - torch.from_numpy(expected)).abs().max() <= 1
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_out_dtype_rounds_once_in_both_directions(device, seed):
+    rng = random.Random(seed)
+    for _ in range(CALLS_PER_SEED):
+        shape, arguments = random_call(rng)
+        x, out_dtype = random_tensor(rng, shape, rng.choice([torch.uint8, *FLOATS]), device), rng.choice(FLOATS)
+        context = f"{shape} {x.dtype} {out_dtype} {arguments}"
+        function, exact = partial(interpolate, **arguments, out_dtype=out_dtype), partial(reference.interpolate, **arguments)
+        wide = x.to(torch.float64 if torch.float64 in (x.dtype, out_dtype) else torch.float32)
+        y = function(x)
+        assert y.dtype == out_dtype
+        assert_near(y, exact(wide), context)
+        if x.is_floating_point():
+            grad = torch.randn_like(y)
+            assert_near(gradient_of(function, x, grad), gradient_of(exact, wide, grad.double()), context, tolerance=TOLERANCE[x.dtype])
+
+
+def test_nearest_converts_integers(device):
+    x = torch.tensor([[[3, -70_000]]], device=device)
+    assert_identical(interpolate(x, 4, out_dtype=torch.float32), x.float().repeat_interleave(2, -1))
+
+
+def test_out_dtype_must_be_floating_point(device):
+    with pytest.raises(NotImplementedError, match=r"out_dtype .* got Int for Float"):
+        interpolate(torch.ones(1, 1, 2, device=device), 4, out_dtype=torch.int32)

@@ -1,0 +1,208 @@
+"""The fused loss and argmax, against the unfused float64 result."""
+
+import math
+import random
+from functools import partial
+
+import pytest
+import reference
+import torch
+import torch.nn.functional as F
+from helpers import FLOATS, SEEDS, TOLERANCE, assert_identical, assert_near, gradient_of, log_uniform, random_tensor
+from torch.testing import assert_close
+
+from torch_indexops import interpolate_argmax, interpolate_cross_entropy
+
+CALLS_PER_SEED = 25
+
+
+def random_scores(rng, device):
+    """Scores, a target size and the arguments of the resize."""
+    rank = rng.choice([1, 2, 2, 2, 3])
+    inputs = [log_uniform(rng, [300, 70, 12][rank - 1]) for _ in range(rank)]
+    size = [rng.choice([n, 4 * n, log_uniform(rng, [2000, 300, 30][rank - 1])]) for n in inputs]
+    room = max(1, 400_000 // math.prod(map(max, inputs, size)))
+    shape = [rng.randint(1, 2), min(room, rng.choice([1, 2, 4, 8, 19, 150])), *inputs]
+    arguments = {"mode": ["linear", "bilinear", "trilinear"][rank - 1], "align_corners": rng.choice([None, True])}
+    return random_tensor(rng, shape, rng.choice(FLOATS), device), size, arguments
+
+
+def unfused(x, target, *, mode="bilinear", align_corners=None, weight=None, **criterion):
+    resized = reference.interpolate(x, target.shape[1:], mode=mode, align_corners=align_corners)
+    return F.cross_entropy(resized, target.long(), weight if weight is None else weight.double(), **criterion)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_loss_and_gradient_match_the_unfused_ones(device, seed):
+    rng = random.Random(seed)
+    for _ in range(CALLS_PER_SEED):
+        x, size, arguments = random_scores(rng, device)
+        arguments |= {
+            "weight": rng.choice([None, torch.rand(x.shape[1], device=device) + 0.1]),
+            "ignore_index": rng.choice([-100, 255, x.shape[1] // 2 or 255]),
+            "reduction": rng.choice(["mean", "none", "sum" if x.dtype != torch.float16 else "mean"]),
+            "label_smoothing": rng.choice([0.0, 0.0, 0.2, 1.0]),
+        }
+        target = torch.randint(x.shape[1], [x.shape[0], *size[::-1]], device=device).permute(0, *range(len(size), 0, -1))
+        target.masked_fill_(torch.rand(target.shape, device=device) < 0.2, arguments["ignore_index"])
+        target[(0,) * target.dim()] = 0
+        context = f"{x.shape} {x.stride()} {x.dtype} {size} {arguments}"
+        ours, exact = partial(interpolate_cross_entropy, target=target, **arguments), partial(unfused, target=target, **arguments)
+        loss, wide = ours(x), x.to(torch.promote_types(x.dtype, torch.float32))
+        assert loss.dtype == x.dtype
+        assert_near(loss, exact(wide), context)
+        grad = torch.rand_like(loss) + (30 if arguments["reduction"] == "mean" else 0)
+        actual = gradient_of(ours, x, grad)
+        assert_near(actual, gradient_of(exact, wide, grad.double()), context, tolerance=3 * TOLERANCE[x.dtype])
+        assert_identical(gradient_of(ours, x, grad), actual, context)
+        assert_identical(ours(x), loss, context)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_argmax_picks_the_largest_resized_score(device, seed):
+    rng = random.Random(seed)
+    for _ in range(CALLS_PER_SEED):
+        x, size, arguments = random_scores(rng, device)
+        labels, resized = interpolate_argmax(x, size, **arguments), reference.interpolate(x, size, **arguments)
+        assert labels.is_contiguous()
+        # Scores closer than float32 can tell may go either way.
+        assert_close(resized.gather(1, labels[:, None])[:, 0], resized.amax(1), atol=2e-6, rtol=0)
+
+
+def test_argmax_takes_the_first_tie_and_the_first_nan(device):
+    nan, inf = math.nan, math.inf
+    pixels = torch.tensor([[1, 3, 3, 2], [9, nan, inf, nan], [-inf, -inf, -inf, -inf], [0, inf, inf, 1], [nan, 1, 2, 3]])
+    labels = interpolate_argmax(pixels[:, :, None, None].to(device), (3, 5))
+    assert torch.equal(labels.cpu(), pixels.argmax(1)[:, None, None].expand(5, 3, 5))
+
+
+@pytest.fixture
+def example(device):
+    return torch.randn(2, 5, 6, 7, device=device), torch.randint(5, (2, 24, 21), device=device)
+
+
+def test_large_logits_do_not_overflow(example):
+    x, target = example
+    x = (x * 3e4).clamp(-6e4, 6e4).half()
+    with torch.autocast(x.device.type, torch.float16):
+        loss = interpolate_cross_entropy(x, target)
+    assert loss.dtype == torch.float32
+    assert_near(loss, unfused(x, target))
+    function = partial(interpolate_cross_entropy, target=target, reduction="sum")
+    expected = gradient_of(partial(unfused, target=target, reduction="sum"), x.float(), None)
+    assert_near(gradient_of(function, x.float(), None), expected, tolerance=1e-3)
+
+
+def test_a_class_masked_with_minus_infinity(device):
+    x, target = torch.randn(2, 3, 4, 4, device=device), torch.randint(1, 3, (2, 4, 4), device=device)
+    x[:, 0] = -math.inf
+    assert_close(interpolate_cross_entropy(x, target), F.cross_entropy(x, target))
+    assert_close(*(gradient_of(partial(f, target=target), x, None) for f in (interpolate_cross_entropy, F.cross_entropy)))
+
+
+def test_nan_logits_show(example):
+    x, target = example
+    x[0, 2, 3, 3] = math.nan
+    assert interpolate_cross_entropy(x, target).isnan()
+
+
+def test_nothing_to_average(example):
+    x, target = example
+    for scores, labels in [(x, torch.full_like(target, -100)), (x[:0], target[:0])]:
+        assert interpolate_cross_entropy(scores, labels).isnan()
+        assert interpolate_cross_entropy(scores, labels, reduction="sum") == 0
+        assert (gradient_of(partial(interpolate_cross_entropy, target=labels), scores, None) == 0).all()
+
+
+def test_narrow_label_dtypes(example):
+    x, target = example
+    assert_identical(interpolate_cross_entropy(x, target.to(torch.uint8)), interpolate_cross_entropy(x, target))
+
+
+@pytest.mark.parametrize("label", [5, -1, 2**32, -(2**63)])
+def test_a_label_out_of_range_is_reported_and_the_next_call_works(example, label):
+    x, target = example
+    bad = target.clone()
+    bad[1, 17, 3] = label
+    with pytest.raises(IndexError, match=f"labels from 0 to 4 or ignore_index -100, got {label}"):
+        interpolate_cross_entropy(x, bad)
+    assert_near(interpolate_cross_entropy(x, target), unfused(x, target))
+
+
+def test_in_a_graph_a_label_out_of_range_gives_nan(cuda):
+    x, target = torch.randn(2, 5, 6, 7, device=cuda, requires_grad=True), torch.randint(5, (2, 24, 21), device=cuda)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        loss = interpolate_cross_entropy(x, target)
+        (grad,) = torch.autograd.grad(loss, x)
+    graph.replay()
+    assert_near(loss, unfused(x, target))
+    target[0, 0, 0] = 2**40
+    graph.replay()
+    assert loss.isnan() and grad.isnan().any()
+
+
+def test_bad_arguments(example):
+    x, target = example
+    for error, message, arguments in [
+        (NotImplementedError, "linear, bilinear or trilinear", {"mode": "bicubic"}),
+        (NotImplementedError, "needs a 5-D input", {"mode": "trilinear"}),
+        (ValueError, "reduction", {"reduction": "max"}),
+        (RuntimeError, "between 0 and 1", {"label_smoothing": 1.5}),
+        (RuntimeError, "each of 5 classes", {"weight": x.new_ones(4)}),
+        (RuntimeError, "needs no gradient", {"weight": x.new_ones(5, requires_grad=True)}),
+        (RuntimeError, "integer class indices", {"target": target.float()}),
+        (ValueError, "batch size", {"target": target[:1]}),
+        (ValueError, "spatial axes", {"target": target[:, None]}),
+    ]:
+        with pytest.raises(error, match=f"interpolate_cross_entropy: .*{message}"):
+            interpolate_cross_entropy(**{"input": x, "target": target, **arguments})
+
+
+def test_derivatives_that_are_missing_say_so(example):
+    x, target = example
+    function = partial(interpolate_cross_entropy, target=target)
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(function, (x,), (x,))
+    (grad,) = torch.autograd.grad(function(x.requires_grad_()), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="not implemented"):
+        grad.sum().backward()
+
+
+def test_per_example_gradients(example):
+    x, target = example
+    actual = torch.vmap(torch.func.grad(interpolate_cross_entropy))(x[:, None], target[:, None])
+    assert_close(actual[1], gradient_of(partial(interpolate_cross_entropy, target=target[1:]), x[1:], None))
+
+
+def test_compiles_under_autocast_for_all_sizes(device, fresh_compiler):
+    def loss(x, target):
+        with torch.autocast(device, torch.bfloat16):
+            return interpolate_cross_entropy(x, target, label_smoothing=0.1)
+
+    compiled = torch.compile(loss, fullgraph=True, dynamic=True)
+    for shape, size in [((2, 5, 6, 7), (24, 21)), ((3, 4, 9, 8), (20, 31))]:
+        x, target = torch.randn(shape, device=device).bfloat16(), torch.randint(4, (shape[0], *size), device=device)
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            assert_identical(compiled(x.requires_grad_(), target), loss(x, target))
+            assert_identical(*(gradient_of(partial(f, target=target), x, None) for f in (compiled, loss)))
+
+
+def test_extra_memory_is_the_gradient_and_a_float_per_pixel(cuda):
+    x = torch.randn(2, 150, 64, 64, device=cuda).bfloat16().requires_grad_()
+    target = torch.randint(150, (2, 256, 256), device=cuda)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    interpolate_cross_entropy(x, target).backward()
+    assert torch.cuda.max_memory_allocated() - before <= x.nbytes + 8 * target.numel()
+
+
+def test_more_than_2_to_the_32_elements(large_gpu):
+    x = torch.empty(33, 512, 512, 512, dtype=torch.bfloat16, device=large_gpu).normal_()
+    target = torch.randint(512, (33, 600, 520), device=large_gpu)
+    assert torch.equal(interpolate_argmax(x, 600)[-1:], interpolate_argmax(x[-1:], 600))
+    whole, last = (
+        gradient_of(partial(interpolate_cross_entropy, target=target[part], reduction="sum"), x[part], None)[-1]
+        for part in (slice(None), slice(-1, None))
+    )
+    assert torch.equal(whole, last)
