@@ -48,8 +48,7 @@ __global__ void resize_pick_kernel(const __grid_constant__ PickParams p) {
       int z = x;
       x = p.joined_columns.peel(z);
       offsets[i] += p.joined_height.nearest(p.joined_rows.peel(z)) * p.layout.axis_bytes[kHeight];
-      if (p.joined_depth.output_size > 1)
-        offsets[i] += p.joined_depth.nearest(z) * p.layout.axis_bytes[kDepth];
+      offsets[i] += p.joined_depth.nearest(z) * p.layout.axis_bytes[kDepth];
     }
     offsets[i] += p.width.nearest(x) * p.layout.axis_bytes[kWidth];
   }

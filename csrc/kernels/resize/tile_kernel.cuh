@@ -10,117 +10,9 @@
 // so each branches on its type once per block, and one kernel serves every pair of types.
 #pragma once
 
-#include "kernels/resize/tile.cuh"
+#include "kernels/resize/tile_loads.cuh"
 
 namespace indexops::resize {
-
-// Starts every read of the tile at once. The loads that follow then wait for the L2 cache, not for memory.
-template <class T, class Real>
-__device__ __forceinline__ void prefetch_lines(const TileParams<Real>& p, const Tile& tile, bool has_taps) {
-  const int step = p.plan.prefetch_step;
-  const int segments = SmallDivisor(step).divide(tile.loaded_width + step - 1);
-  const SmallDivisor segments_per_line(segments);
-  const RowOffsets offset_of(p.source, tile, p.plan.source_is_flat);
-#pragma unroll 1
-  for (int item = threadIdx.x; item < segments * tile.loaded_lines(); item += blockDim.x) {
-    int index = item;
-    const int offset = offset_of(segments_per_line.peel(index) * step);
-    const SourceLine line = tile.shared.at<SourceLine>(0)[index];
-    const T* start = reinterpret_cast<const T*>(line.start) + offset;
-    const auto* taps = tile.shared.at<SourceTap<Real>>(p.plan.shared.source_taps) + line.first_tap;
-#pragma unroll 1
-    for (int tap = line.shared_taps; tap < line.taps; ++tap) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(start + (has_taps ? taps[tap].offset : 0)));
-    }
-  }
-}
-
-// A thread's share of a row: Packs accesses of Width elements, a whole number of lanes apart, which keeps
-// narrow accesses coalesced.
-template <class T, int Width, int Packs>
-struct RowShare {
-  Pack<T, Width> packs[Packs];
-
-  // `row` points at the first pack, and the others' offsets count from there.
-  __device__ void load(const T* row, const int (&offsets)[Packs]) {
-#pragma unroll
-    for (int i = 0; i < Packs; ++i)
-      packs[i] = load_readonly<Pack<T, Width>>(i == 0 ? row : advance(row, offsets[i]));
-  }
-
-  template <class Real>
-  __device__ void add_to(Real* sums, Real weight) const {
-#pragma unroll
-    for (int i = 0; i < Width * Packs; ++i) sums[i] += weight * widen<Real>(packs[i / Width], i % Width);
-  }
-};
-
-// Ahead rows are loaded before the first is used.
-template <int Ahead, int Width, int Packs, class T, class Real>
-__device__ __forceinline__ void add_rows(Real* sums, const T* start, const int (&offsets)[Packs],
-                                         const SourceTap<Real>* list, int count) {
-#pragma unroll 1
-  for (; count > 0; count -= Ahead, list += Ahead) {
-    using Taps = Pack<SourceTap<Real>, Ahead>;
-    const Taps taps = *reinterpret_cast<const Taps*>(list);
-    RowShare<T, Width, Packs> rows[Ahead];
-#pragma unroll
-    for (int k = 0; k < Ahead; ++k) {
-      if (k == 0 || k < count) rows[k].load(advance(start, taps.values[k].offset), offsets);
-    }
-#pragma unroll
-    for (int k = 0; k < Ahead; ++k) {
-      if (k > 0 && k >= count) break;
-      rows[k].add_to(sums, taps.values[k].weight);
-    }
-  }
-}
-
-template <int Held, class T, int Width, class Real>
-__device__ __forceinline__ void load_lines(const TileParams<Real>& p, const Tile& tile) {
-  constexpr int kElements = sizeof(T) <= 2 && Width > 1 ? 8
-                            : sizeof(T) <= 4            ? 4
-                                                        : 2,
-                kPacks = kElements / Width;
-  constexpr int kAhead = Held > 0 || kPacks > 2 ? 2 : 4;
-  const int lanes = ceil_div(tile.loaded_width, kElements), lines = tile.loaded_lines();
-  const SmallDivisor lanes_per_line(lanes);
-  const int line_step = max(1, lanes_per_line.divide(blockDim.x));
-  const RowOffsets offset_of(p.source, tile, p.plan.source_is_flat);
-#pragma unroll 1
-  for (int item = threadIdx.x; item < lanes * line_step; item += blockDim.x) {
-    int index = item;
-    const int lane = lanes_per_line.peel(index);
-    // A pack past the row's end repeats the thread's first, which is simpler than leaving it out.
-    int offsets[kPacks], cells[kPacks];
-#pragma unroll
-    for (int i = 0; i < kPacks; ++i) {
-      const int wanted = (i * lanes + lane) * Width,
-                element = wanted < tile.loaded_width ? wanted : lane * Width;
-      offsets[i] = offset_of(element) - (i > 0 ? offsets[0] : 0);
-      cells[i] = skewed(element);
-    }
-#pragma unroll 1
-    for (; index < lines; index += line_step) {
-      const SourceLine line = tile.shared.at<SourceLine>(0)[index];
-      const T* start = advance(reinterpret_cast<const T*>(line.start), offsets[0]);
-      Real sums[kElements] = {};
-      if (Held == 0 || p.has_depth) {
-        const auto* list = tile.shared.at<SourceTap<Real>>(p.plan.shared.source_taps) + line.first_tap;
-        add_rows<kAhead, Width>(sums, start, offsets, list, line.taps);
-      } else {
-        RowShare<T, Width, kPacks> row;
-        row.load(start, offsets);
-#pragma unroll
-        for (int i = 0; i < kElements; ++i) sums[i] = widen<Real>(row.packs[i / Width], i % Width);
-      }
-      Real* loaded =
-          tile.shared.at<Real>(p.plan.shared.loaded) + (index >> 3) * p.plan.shared.group_pitch + (index & 7);
-#pragma unroll
-      for (int i = 0; i < kElements; ++i) loaded[cells[i / Width] + i % Width * kColumnPitch] = sums[i];
-    }
-  }
-}
 
 // Calls emit(column, channel, first line, sums) for every element of the tile's row and every group of lines.
 template <class Real, class Emit>
@@ -136,8 +28,9 @@ __device__ __forceinline__ void resample_width(const TileParams<Real>& p, const 
     const int column = columns_first ? fast : slow, channel = columns_first ? slow : fast;
     const Window taps = window_of(p.width, tile.first_column + column);
     const int first = tile.lead + (taps.first - tile.first_source_column) * tile.channels + channel;
-    typename TapTable<Real>::Pair head{};
+    typename TapTable<Real>::Pair head{}, second{};
     if (taps.count > 0) head = weights_of(p.width, tile.first_column + column, 0);
+    if (taps.count > 2) second = weights_of(p.width, tile.first_column + column, 1);
 #pragma unroll 1
     for (; group * kGroupLines < lines; group += group_step) {
       const Real* loaded = tile.shared.at<Real>(p.plan.shared.loaded) + group * p.plan.shared.group_pitch;
@@ -153,9 +46,11 @@ __device__ __forceinline__ void resample_width(const TileParams<Real>& p, const 
       } else if (taps.count == 1) {
         add(0, head.weights[0]);
       }
+auto next = second;
 #pragma unroll 1
       for (int tap = 2; tap < taps.count; tap += 2) {
-        const auto pair = weights_of(p.width, tile.first_column + column, tap / 2);
+        const auto pair = next;
+        if (tap + 2 < taps.count) next = weights_of(p.width, tile.first_column + column, tap / 2 + 1);
         add(tap, pair.weights[0]);
         if (tap + 1 < taps.count) add(tap + 1, pair.weights[1]);
       }
@@ -264,23 +159,23 @@ __device__ __forceinline__ void blend_rows(const TileParams<Real>& p, const Tile
   }
 }
 
-template <class Real, int Held>
-__global__ void __launch_bounds__(kMaxTileThreads, sizeof(Real) == 4 && Held < 4 ? 4 : 3)
+template <class Real, int Held, int Bundle>
+__global__ void __launch_bounds__(kMaxTileThreads, sizeof(Real) == 4 && Held < 4 && Bundle == 1 ? 4 : 3)
     resize_tile_kernel(const __grid_constant__ TileParams<Real> p) {
-  const Tile tile = locate_tile<Held>(p);
-  describe_source_lines<Held>(p, tile);
-  if (Held == 0 || p.has_depth) list_source_taps<Held>(p, tile);
+  const Tile tile = locate_tile<Held, Bundle>(p);
+  describe_source_bundles<Held, Bundle>(p, tile);
+  if (Held == 0 || p.has_depth) list_source_taps<Held, Bundle>(p, tile);
   describe_target_lines<Held>(p, tile);
   __syncthreads();
   with_storage<Real>(p.source.type, [&](auto sample) {
     using T = decltype(sample);
-    if (p.plan.prefetch_step > 0) prefetch_lines<T>(p, tile, Held == 0 || p.has_depth);
+    if (p.plan.prefetch_step > 0) prefetch_lines<Bundle, T>(p, tile, Held == 0 || p.has_depth);
     constexpr int kWidest = sizeof(T) <= 2 ? 8 : kPackBytes / sizeof(T);
-    if (p.plan.source_pack == kWidest) return load_lines<Held, T, kWidest>(p, tile);
+    if (p.plan.source_pack == kWidest) return load_lines<Held, Bundle, T, kWidest>(p, tile);
     if constexpr (sizeof(T) <= 2) {
-      if (p.plan.source_pack == 2) return load_lines<Held, T, 2>(p, tile);
+      if (p.plan.source_pack == 2) return load_lines<Held, Bundle, T, 2>(p, tile);
     }
-    load_lines<Held, T, 1>(p, tile);
+    load_lines<Held, Bundle, T, 1>(p, tile);
   });
   __syncthreads();
   if constexpr (Held == 0) {
@@ -317,9 +212,11 @@ void launch_tiles(const Problem& problem, const TapTable<Real>* tables, const Ti
   p.row_tiles = Divisor<int>(ceil_div(p.target_rows, shape.rows));
   const int64_t blocks =
       ceil_div(p.slabs, shape.slabs) * p.row_tiles.value() * p.column_tiles.value() * p.channel_tiles.value();
-  const auto kernel = plan.held_rows == 0   ? resize_tile_kernel<Real, 0>
-                      : plan.held_rows == 2 ? resize_tile_kernel<Real, 2>
-                                            : resize_tile_kernel<Real, 4>;
+  constexpr int kBundle = sizeof(Real) == 4 ? kBundleLines : 1;
+  const auto kernel = plan.held_rows == 4   ? resize_tile_kernel<Real, 4, 1>
+                      : plan.held_rows == 2 ? resize_tile_kernel<Real, 2, 1>
+                      : plan.bundle > 1     ? resize_tile_kernel<Real, 0, kBundle>
+                                            : resize_tile_kernel<Real, 0, 1>;
   KernelLog::note("resize_tile_kernel",
                   plan.held_rows ? plan.target_pack * problem.target.element_bytes
                                  : plan.source_pack * problem.source.element_bytes,

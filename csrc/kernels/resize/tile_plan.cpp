@@ -10,6 +10,8 @@ namespace {
 
 constexpr int kSharedLimit = 48 * 1024;
 constexpr int kMaxWholeChannels = 160;
+constexpr int kMaxBundleTaps = 256;
+constexpr int kMinBlocks = 1056;  // eight for each multiprocessor of an H100
 constexpr int kMaxTileColumns = 2048;
 
 // Sources read per target: a shrink without antialias skips some.
@@ -42,7 +44,12 @@ class Planner {
     slabs_ =
         problem.batch * (plan_.channels_inside ? 1 : problem.channels) * problem.axes[kDepth].target_size();
     plan_.threads = tuning.threads;
-    plan_.list_taps = round_up(problem.axes[kDepth].max_taps() * (holds_rows ? 1 : height_.max_taps()), 2);
+    const int depth_taps = problem.axes[kDepth].max_taps();
+    const int64_t bundle_reach = height_.span(kBundleLines) * problem.source.strides[kHeight];
+    const bool bundles = tuning.bundle > 1 && !holds_rows && !problem.is_double() && height_.target_size() > 2 &&
+                         depth_taps * height_.span(kBundleLines) <= kMaxBundleTaps && bundle_reach <= kMaxRowOffset;
+    plan_.bundle = bundles ? kBundleLines : 1;
+    plan_.list_taps = round_up(depth_taps * (holds_rows ? 1 : height_.span(plan_.bundle)), 2);
   }
 
   TilePlan plan() {
@@ -70,7 +77,7 @@ class Planner {
     // Neighbouring tiles both load the sources that their windows share, so a tile is several times that
     // wide.
     const double shared_columns = std::max(0.0, width_.usual_taps() - step) / step;
-    const double columns = std::max(elements / (shape.channels * std::max(step, 1.0)),
+    const double columns = std::max(elements / (shape.channels * std::max(step, 1.0)) - (step >= 1 && elements < width_.source_size() * shape.channels ? shared_columns : 0),
                                     std::min(4 * shared_columns, 4 / std::min(step, 1.0)));
     set_columns(std::clamp<int64_t>(std::min<double>(columns, kMaxTileColumns / shape.channels), 1,
                                     width_.target_size()));
@@ -94,7 +101,7 @@ class Planner {
     const double for_traffic = tuning_.threads * tuning_.bytes_per_thread / line_bytes;
     const double row_tiles = static_cast<double>(ceil_div(width_.target_size(), shape.columns)) *
                              (plan_.channels_inside ? ceil_div(problem_.channels, shape.channels) : 1);
-    const double for_occupancy = row_tiles * slabs_ * height_.target_size() / tuning_.min_blocks;
+    const double for_occupancy = row_tiles * slabs_ * height_.target_size() / kMinBlocks;
     return static_cast<int64_t>(std::clamp(std::min(for_traffic, for_occupancy), 1.0, 1024.0));
   }
 
@@ -200,7 +207,8 @@ class Planner {
     shared.group_pitch = skewed(std::min<int64_t>(round_up(loaded_width, plan_.source_pack), kSharedLimit));
     shared.resampled_pitch = round_up(target_width, 4);
 
-    int64_t end = int64_t{loaded_lines()} * kSourceLineBytes;
+    const int slab_bundles = ceil_div(loaded_lines() / shape.slabs, plan_.bundle);
+ int64_t end = int64_t{shape.slabs} * slab_bundles * kSourceBundleBytes;
     const auto take = [&](int64_t bytes) {
       const int64_t start = end;
       end = round_up(start + bytes, 16);
@@ -209,8 +217,8 @@ class Planner {
     const int64_t loaded_bytes = int64_t{padded_lines} / kGroupLines * shared.group_pitch * sum_bytes;
     const bool has_depth = !problem_.axes[kDepth].is_identity();
     const int lists =
-        has_depth ? (plan_.held_rows ? shape.slabs : target_lines) : (plan_.held_rows ? 0 : shape.rows);
-    shared.source_taps = take((int64_t{lists} * plan_.list_taps + 2) * 2 * sum_bytes);  // read four at a time
+        has_depth ? (plan_.held_rows ? shape.slabs : shape.slabs * slab_bundles) : (plan_.held_rows ? 0 : slab_bundles);
+    shared.source_taps = take((int64_t{lists} * plan_.list_taps + 2) * 2 * plan_.bundle * sum_bytes);  // read four at a time
     shared.target_lines = take(round_up(target_lines, kGroupLines) * sizeof(void*));
     if (plan_.held_rows) {
       shared.row_taps = take(target_lines * round_up(8 + plan_.held_rows * sum_bytes, 16));
@@ -230,14 +238,21 @@ class Planner {
 }  // namespace
 
 #define FOUR(...) __VA_ARGS__, __VA_ARGS__, __VA_ARGS__, __VA_ARGS__
-TileTuning g_tunings[] = {FOUR({256, 224, 200, 256, 64, 64, 1056}), FOUR({128, 160, 160, 256, 64, 64, 1056}),
-                          FOUR({256, 160, 160, 256, 64, 64, 1056}), FOUR({256, 256, 200, 256, 32, 0, 1056})};
+#pragma GCC visibility push(default)
+extern "C" {
+TileTuning g_tunings[] = {FOUR({256, 224, 200, 256, 64, 64, 1}), FOUR({128, 160, 160, 256, 64, 64, 1}), FOUR({128, 160, 160, 256, 64, 64, 1}),
+                          FOUR({128, 256, 200, 512, 64, 64, 4}), FOUR({128, 512, 280, 512, 32, 0, 4})};
+int g_last_class;
+}
+#pragma GCC visibility pop
 
 int tuning_class(const Problem& problem) {
-  const int line_taps = problem.axes[kDepth].usual_taps() * problem.axes[kHeight].usual_taps();
-  const int kind = should_hold_rows(problem) ? 0 : line_taps >= 7 ? 3 : problem.shrinks() ? 2 : 1;
+  const AxisMap& height = problem.axes[kHeight];
+  const int line_taps = problem.axes[kDepth].usual_taps() * height.usual_taps();
+  const bool overlaps = height.usual_taps() >= 1.5 * height.sources_per_target();
+  const int kind = should_hold_rows(problem) ? 0 : !overlaps ? 1 : !problem.shrinks() ? 2 : line_taps < 7 ? 3 : 4;
   const Operand& larger = problem.shrinks() ? problem.source : problem.target;
-  return kind * 4 + (larger.element_bytes <= 2) * 2 +
+  return g_last_class = kind * 4 + (larger.element_bytes <= 2) * 2 +
          (problem.has_channels_inside(larger) && problem.channels > 8);
 }
 
