@@ -33,5 +33,5 @@ target_compile_options(extension PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${INDEXOPS_C
 target_link_directories(extension PRIVATE ${INDEXOPS_LIBRARY_PATHS})
 target_link_options(extension PRIVATE ${INDEXOPS_LINK_FLAGS})
 target_link_libraries(extension PRIVATE ${libraries})
-set_target_properties(extension PROPERTIES OUTPUT_NAME _C_${INDEXOPS_KEY}
+set_target_properties(extension PROPERTIES OUTPUT_NAME ${INDEXOPS_BINARY_STEM}
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/torch_indexops)

@@ -26,7 +26,7 @@ def ahead_of_time_build() -> dict[str, Any]:
 
     class BuildUnderKey(cpp_extension.BuildExtension):
         def get_ext_filename(self, ext_name: str) -> str:
-            return f"{ext_name.replace('.', '/')}_{recipe.key}.so"
+            return str(Path(*ext_name.split(".")).with_name(f"{recipe.binary_stem}.so"))
 
     return {"ext_modules": [extension], "cmdclass": {"build_ext": BuildUnderKey}}
 

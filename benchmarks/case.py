@@ -33,14 +33,21 @@ def eager_interpolate(x: Tensor, **arguments: Any) -> Tensor:
     return F.interpolate(x, **arguments)
 
 
-def eager_cross_entropy(x: Tensor, target: Tensor, *, size: list[int], mode: str) -> Tensor:
-    with torch.autocast(x.device.type, x.dtype, enabled=x.dtype.itemsize == 2):
-        return F.cross_entropy(F.interpolate(x, size, mode=mode), target)
+def under_autocast(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def call(x: Tensor, target: Tensor, *, size: list[int], mode: str) -> Tensor:
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=x.dtype == torch.bfloat16):
+            return function(x, target, mode=mode)
+
+    return call
+
+
+def eager_cross_entropy(x: Tensor, target: Tensor, *, mode: str) -> Tensor:
+    return F.cross_entropy(F.interpolate(x, target.shape[1:], mode=mode), target)
 
 
 EAGER: dict[str, Callable[..., Tensor]] = {
     "interpolate": eager_interpolate,
-    "interpolate_cross_entropy": eager_cross_entropy,
+    "interpolate_cross_entropy": under_autocast(eager_cross_entropy),
     "interpolate_argmax": lambda x, **arguments: F.interpolate(x, **arguments).argmax(1),
     "masked_fill_": Tensor.masked_fill_,
     "triu_": Tensor.triu_,
@@ -60,6 +67,7 @@ class Case:
     mask_shape: list[int] | None = None
     mask: str | None = None  # "causal", or else random
     density: float = 0.5
+    source: str = "random"  # the list that it comes from
 
     @property
     def syncs(self) -> bool:
@@ -72,7 +80,7 @@ class Case:
     def ours(self) -> Callable[..., Tensor]:
         function, arguments = getattr(torch_indexops, self.op), self.arguments
         if self.op == "interpolate_cross_entropy":
-            del arguments["size"]
+            function = under_autocast(function)
         return lambda *inputs: function(*inputs, **arguments)
 
     def eager(self) -> Callable[..., Tensor]:
@@ -119,4 +127,4 @@ class Case:
 
 
 def load(path: Path) -> list[Case]:
-    return [Case(**fields) for fields in json.loads(path.read_text())]
+    return [Case(**fields, source=path.stem) for fields in json.loads(path.read_text())]

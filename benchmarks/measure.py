@@ -15,24 +15,15 @@ import torch_indexops
 from torch_indexops._timing import device_time, wall_time
 
 from .case import Case
+from .report import Row
+from .workers import release_memory
 
 LAUNCH_US = 2.5
 COLD_BYTES = 160e6  # several times the last-level cache
 MAX_COPIES = 24
 HOST_IS_NEGLIGIBLE_US = 1500
 
-Row = dict[str, Any]
 _compiled: dict[str, Callable[..., Tensor]] = {}
-
-
-def start_worker() -> None:
-    import torch._dynamo.config
-    import torch._functorch.config
-    import torch._inductor.config
-
-    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
-    torch._functorch.config.donated_buffer = False  # one graph is differentiated many times
-    torch._inductor.config.compile_threads = 1
 
 
 def _pytorch_has(case: Case, device: torch.device) -> bool:
@@ -55,11 +46,6 @@ def prepare(case: Case, device: torch.device, peers: list[str]) -> None:
             y.backward(torch.ones_like(y))
         del y
         release_memory()
-
-
-def release_memory() -> None:
-    """Leaves the GPU's memory to the other workers."""
-    torch.cuda.empty_cache()
 
 
 @functools.cache
@@ -133,7 +119,7 @@ def measure(case: Case, device: torch.device, peers: list[str]) -> list[Row]:
     for direction in ["both"] if case.op == "interpolate_cross_entropy" else ["fwd", "bwd"][: 1 + case.backward]:
         moved = case.bytes_moved(inputs, output, backward=direction == "bwd")
         floor = max(moved / copy_bytes_per_us(device), LAUNCH_US * (device.type == "cuda"))
-        row: Row = {"case": case.name, "op": case.op, "direction": direction, "mb": moved / 1e6, "floor_us": floor}
+        row: Row = {"list": case.source, "case": case.name, "op": case.op, "direction": direction, "mb": moved / 1e6, "floor_us": floor}
         for name, function in functions.items():
             with torch_indexops.enabled() if name == "switch" else contextlib.nullcontext():
                 calls = _calls(case, function, copies, direction)

@@ -6,18 +6,14 @@ python -m benchmarks.ops benchmarks/cases/grid.json --random 100 --seed 1 --outp
 from __future__ import annotations
 
 import argparse
-import contextlib
-import csv
-import multiprocessing
 import re
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
 
 import torch
-from tqdm import tqdm
 
-from . import measure, random_cases, report
-from .case import Case, load
+from . import measure, random_cases, report, workers
+from .case import load
 
 PEERS = ["eager", "compile", "switch"]
 
@@ -35,42 +31,19 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def run(cases: list[tuple[str, Case]], device: torch.device, peers: list[str], workers: int) -> list[measure.Row]:
-    with contextlib.ExitStack() as stack:
-        spawn = multiprocessing.get_context("spawn")
-        pools = [stack.enter_context(ProcessPoolExecutor(1, spawn, measure.start_worker)) for _ in range(workers)]
-        jobs = [(pools[index % workers], source, case) for index, (source, case) in enumerate(cases)]
-        compilations = [pool.submit(measure.prepare, case, device, peers) for pool, _, case in jobs]
-        for compilation in tqdm(as_completed(compilations), "preparing", len(jobs)):
-            compilation.result()
-        rows = {}
-        with tqdm(desc="timing", total=len(jobs)) as progress:
-            for worker, pool in enumerate(pools):
-                for index in range(worker, len(jobs), workers):
-                    _, source, case = jobs[index]
-                    measured = pool.submit(measure.measure, case, device, peers).result()
-                    rows[index] = [{"list": source, **row} for row in measured]
-                    progress.update()
-                pool.submit(measure.release_memory).result()
-        return [row for index in sorted(rows) for row in rows[index]]
-
-
 def main() -> None:
     options = parse_arguments()
-    cases = [(path.stem, case) for path in options.lists for case in load(path)]
-    max_elements = 3e8 if options.device.type == "cuda" else 1.6e7
-    cases += [("random", case) for case in random_cases.draw(options.random, options.seed, max_elements)]
-    cases = [(source, case) for source, case in cases if re.search(options.only, f"{case.name} {case.op}")]
+    cases = [case for path in options.lists for case in load(path)]
+    cases += random_cases.draw(options.random, options.seed, 3e8 if options.device.type == "cuda" else 1.6e7)
+    cases = [case for case in cases if re.search(options.only, f"{case.name} {case.op}")]
     if not cases:
         raise SystemExit("no cases: name a list from benchmarks/cases, or use --random")
-    rows = run(cases, options.device, options.peers, options.workers)
+    shares = [cases[worker :: options.workers] for worker in range(options.workers)]
+    steps = (partial(step, device=options.device, peers=options.peers) for step in (measure.prepare, measure.measure))
+    order = {case.name: index for index, case in enumerate(cases)}
+    rows = sorted(workers.prepare_then_measure(shares, *steps), key=lambda row: order[row["case"]])
     if options.output:
-        with options.output.open("w", newline="") as file:
-            writer = csv.DictWriter(
-                file, list(dict.fromkeys(name for row in rows for name in row)), lineterminator="\n"
-            )
-            writer.writeheader()
-            writer.writerows({name: round(v, 2) if type(v) is float else v for name, v in row.items()} for row in rows)
+        report.write(options.output, rows)
     print(report.rows_table(rows), report.summary_table(rows), sep="\n\n")
     hardware = (
         torch.cuda.get_device_name() if options.device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"

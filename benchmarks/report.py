@@ -23,6 +23,13 @@ def read(path: Path) -> list[Row]:
         ]
 
 
+def write(path: Path, rows: list[Row]) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(name for row in rows for name in row)), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({name: round(v, 2) if type(v) is float else v for name, v in row.items()} for row in rows)
+
+
 def table(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in [header, ["---"] * len(header), *lines])
 
@@ -37,7 +44,7 @@ def _mean_ratio(rows: list[Row], numerator: str, denominator: str) -> str:
 
 
 def rows_table(rows: list[Row]) -> str:
-    times = [name for name in ("floor", "ours", "eager", "compile", "ours_wall", "switch_wall", "eager_wall")]
+    times = ["floor", "ours", "eager", "compile", "ours_wall", "switch_wall", "eager_wall"]
     return table(
         ["Case", "Pass", "x floor", *(f"{name.replace('_', ' ')} us" for name in times)],
         (
@@ -92,6 +99,20 @@ def losses_table(rows: list[Row]) -> str:
             and ("wall" in peer or row["mb"] >= LARGE_MB)
         ),
     )
+
+
+def networks_table(rows: list[Row]) -> str:
+    runs = {(row["network"], row["execution"], row["switch"]): row for row in rows}
+
+    def cell(network: str, execution: str, switch: str) -> str:
+        if not (row := runs.get((network, execution, switch))):
+            return ""
+        gain = f" ({runs[network, execution, 'off']['step_us'] / row['step_us']:.2f}x)" * (switch != "off")
+        return f"{row['step_us'] / 1e3:.1f} ms{gain}, {row['peak_mb'] / 1e3:.1f} GB"
+
+    pairs = sorted({run[:2] for run in runs}, key=lambda pair: (pair[0], pair[1] != "eager"))
+    header = ["Network", "Execution", "Switch off", "Switch on", "On, with the fused loss"]
+    return table(header, ([*pair, *(cell(*pair, switch) for switch in ("off", "on", "fused"))] for pair in pairs))
 
 
 if __name__ == "__main__":

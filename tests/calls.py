@@ -47,8 +47,17 @@ CALLS = [
     Call("masked_fill", lambda x: ops.masked_fill(x, stripes(x), 3), lambda x: x.masked_fill(stripes(x), 3)),
     Call("masked_fill_", lambda x: ops.masked_fill_(x * 2, x > 0, 3), lambda x: (x * 2).masked_fill_(x > 0, 3)),
     Call("tensor_value", lambda x: ops.masked_fill(x, x > 0, x.mean()), lambda x: torch.where(x > 0, x.mean(), x)),
-    Call("tensor_value_", lambda x: ops.masked_fill_(x * 2, x > 0, x.mean()), lambda x: torch.where(x > 0, x.mean(), x * 2)),
-    Call("argmax", lambda x: ops.interpolate_argmax(x, 9), lambda x: F.interpolate(x, 9, mode="bilinear").argmax(1), False),
+    Call(
+        "tensor_value_",
+        lambda x: ops.masked_fill_(x * 2, x > 0, x.mean()),
+        lambda x: torch.where(x > 0, x.mean(), x * 2),
+    ),
+    Call(
+        "argmax",
+        lambda x: ops.interpolate_argmax(x, 9),
+        lambda x: F.interpolate(x, 9, mode="bilinear").argmax(1),
+        False,
+    ),
     Call("nonzero_static", lambda x: ops.nonzero_static(x > 0.5, size=20), first_hits, False),
     Call("nonzero_bounded", lambda x: ops.nonzero_bounded(x > 0.5, 20)[0], first_hits, False),
 ]

@@ -16,7 +16,9 @@ def doubles(device, *shape):
 @every_differentiable_call
 def test_gradcheck(device, call):
     x = doubles(device).requires_grad_()
-    assert torch.autograd.gradcheck(call.ours, x, check_forward_ad=True, check_batched_forward_grad=True, fast_mode=True)
+    assert torch.autograd.gradcheck(
+        call.ours, x, check_forward_ad=True, check_batched_forward_grad=True, fast_mode=True
+    )
     assert torch.autograd.gradgradcheck(call.ours, x, check_fwd_over_rev=True, fast_mode=True)
 
 
@@ -109,7 +111,7 @@ def test_complex_gradients(device):
     mask = x.real > 0
 
     def function(x, value):
-        return ops.pixel_shuffle(ops.masked_fill(ops.triu(x.conj()), mask, value), 2)
+        return ops.interpolate(ops.pixel_shuffle(ops.masked_fill(ops.triu(x.conj()), mask, value), 2), 7)
 
     assert torch.autograd.gradcheck(function, (x, value), check_forward_ad=True)
 

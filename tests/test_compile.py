@@ -18,7 +18,10 @@ RAW_CALLS = {
     "interpolate": lambda x: (raw.interpolate.default, (x, [9, 12], "bilinear", False, [1.5, 1.5])),
     "interpolate_backward": lambda x: (raw.interpolate_backward.default, (x, [9, 3], "bicubic", False, None, True)),
     "argmax": lambda x: (raw.interpolate_argmax.default, (x, [9, 5])),
-    "cross_entropy": lambda x: (raw.interpolate_cross_entropy.default, (x, torch.randint(4, (2, 9, 5), device=x.device))),
+    "cross_entropy": lambda x: (
+        raw.interpolate_cross_entropy.default,
+        (x, torch.randint(4, (2, 9, 5), device=x.device)),
+    ),
     "pixel_shuffle": lambda x: (raw.pixel_shuffle.default, (x, 2)),
     "pixel_unshuffle": lambda x: (raw.pixel_unshuffle.default, (x, 2)),
     "masked_fill": lambda x: (raw.masked_fill.default, (x, x[0] > 0, 2.0)),
@@ -113,7 +116,9 @@ def test_export_with_dynamic_sizes(device, strict):
             return all_ours(x)
 
     dynamic = {0: torch.export.Dim.DYNAMIC, 3: 2 * torch.export.Dim("half_width", min=3, max=100)}
-    program = torch.export.export(Model(), (torch.randn(SHAPE, device=device),), dynamic_shapes=[dynamic], strict=strict)
+    program = torch.export.export(
+        Model(), (torch.randn(SHAPE, device=device),), dynamic_shapes=[dynamic], strict=strict
+    )
     x = torch.randn(3, 4, 6, 12, device=device)
     assert "indexops.interpolate" in str(program.graph)
     assert_close(program.module()(x), all_pytorch(x))
@@ -124,3 +129,17 @@ def test_fx_traces_the_modules():
     traced = torch.fx.symbolic_trace(torch.nn.Sequential(ops.nn.Upsample(scale_factor=2), ops.nn.PixelShuffle(2)))
     x = torch.randn(SHAPE)
     assert_close(traced(x), F.pixel_shuffle(F.interpolate(x, scale_factor=2), 2))
+
+
+def test_nonzero_of_a_size_that_depends_on_the_data(device):
+    x = torch.randn(9, device=device)
+    assert_close(
+        torch.compile(lambda x: ops.nonzero(x[x > 0]), fullgraph=True, backend="aot_eager")(x), x[x > 0].nonzero()
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*jit.trace")
+def test_a_jit_trace_holds_pytorchs_own_resize():
+    traced = torch.jit.trace(ops.nn.Upsample(scale_factor=2), torch.randn(SHAPE))
+    assert "indexops::" not in str(traced.graph)
+    assert traced(torch.randn(1, 1, 3, 3)).shape == (1, 1, 6, 6)

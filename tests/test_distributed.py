@@ -40,13 +40,18 @@ def check_sharding():
     mesh = init_device_mesh("cpu", (WORLD,))
     x = torch.randn(5, 4, 6, 8, requires_grad=True)  # splits unevenly
     columns = distribute_tensor(torch.arange(8) < 3, mesh, [Replicate()])
-    functions = {call.name: (call.ours, call.pytorch) for call in CALLS if call.differentiable and "value" not in call.name}
-    functions["masked_fill"] = (lambda x: ops.masked_fill(x, columns, 3), lambda x: x.masked_fill(torch.arange(8) < 3, 3))
+    functions = {
+        call.name: (call.ours, call.pytorch) for call in CALLS if call.differentiable and "value" not in call.name
+    }
+    functions["masked_fill"] = (
+        lambda x: ops.masked_fill(x, columns, 3),
+        lambda x: x.masked_fill(torch.arange(8) < 3, 3),
+    )
     for size in (3, 9):  # two calls that differ only in a list of sizes
         functions[size] = (lambda x, size=size: ops.interpolate(x, size, mode="area"),) * 2
     for name, (ours, plain) in functions.items():
         expected = plain(x)
-        in_place = str(name).endswith('_')  # cannot move data to a split that suits it
+        in_place = str(name).endswith("_")  # cannot move data to a split that suits it
         for axis in [0] if in_place else [0, 3]:
             sharded = distribute_tensor(x.detach(), mesh, [Shard(axis)]).requires_grad_()
             with CommDebugMode() as communication:

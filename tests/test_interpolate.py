@@ -160,6 +160,8 @@ BAD_CALLS = [
     ((1, 1, 4, 4), {"scale_factor": 0.1}),
     ((1, 1, 4, 4), {"scale_factor": -2.0}),
     ((1, 1, 4, 4), {"scale_factor": math.nan}),
+    ((1, 1, 4, 4), {"scale_factor": math.nan, "recompute_scale_factor": True}),
+    ((1, 1, 4, 4), {"scale_factor": "2"}),
     ((1, 1, 4, 4), {"scale_factor": math.inf}),
     ((1, 1, 4, 4), {"scale_factor": 1e30}),
 ]

@@ -28,7 +28,9 @@ def test_uint8_is_summed_in_float_then_clamped_and_rounded_once(device, seed):
         if not uses_fixed_point(x, arguments):
             y = interpolate(x, **arguments)
             assert y.dtype == torch.uint8
-            assert (y - reference.interpolate(x, **arguments).clamp(0, 255)).abs().max() <= 0.501, f"{shape} {arguments}"
+            assert (y - reference.interpolate(x, **arguments).clamp(0, 255)).abs().max() <= 0.501, (
+                f"{shape} {arguments}"
+            )
 
 
 def test_uint8_on_the_cpu_has_pytorchs_bits():
@@ -42,7 +44,9 @@ def test_uint8_on_the_cpu_has_pytorchs_bits():
 
 
 @pytest.mark.parametrize("size", [(23, 31), (130, 100)])
-@pytest.mark.parametrize(("mode", "resample"), [("bilinear", "BILINEAR"), ("bicubic", "BICUBIC"), ("lanczos", "LANCZOS")])
+@pytest.mark.parametrize(
+    ("mode", "resample"), [("bilinear", "BILINEAR"), ("bicubic", "BICUBIC"), ("lanczos", "LANCZOS")]
+)
 def test_antialiased_images_agree_with_pillow(device, mode, resample, size):
     pixels = torch.randint(70, 186, (60, 80, 3), dtype=torch.uint8)  # so that Pillow's middle step never clamps
     expected = numpy.array(Image.fromarray(pixels.numpy()).resize(size[::-1], Image.Resampling[resample]))
@@ -57,14 +61,22 @@ def test_out_dtype_rounds_once_in_both_directions(device, seed):
         shape, arguments = random_call(rng)
         x, out_dtype = random_tensor(rng, shape, rng.choice([torch.uint8, *FLOATS]), device), rng.choice(FLOATS)
         context = f"{shape} {x.dtype} {out_dtype} {arguments}"
-        function, exact = partial(interpolate, **arguments, out_dtype=out_dtype), partial(reference.interpolate, **arguments)
+        function, exact = (
+            partial(interpolate, **arguments, out_dtype=out_dtype),
+            partial(reference.interpolate, **arguments),
+        )
         wide = x.to(torch.float64 if torch.float64 in (x.dtype, out_dtype) else torch.float32)
         y = function(x)
         assert y.dtype == out_dtype
         assert_near(y, exact(wide), context)
         if x.is_floating_point():
             grad = torch.randn_like(y)
-            assert_near(gradient_of(function, x, grad), gradient_of(exact, wide, grad.double()), context, tolerance=TOLERANCE[x.dtype])
+            assert_near(
+                gradient_of(function, x, grad),
+                gradient_of(exact, wide, grad.double()),
+                context,
+                tolerance=TOLERANCE[x.dtype],
+            )
 
 
 def test_nearest_converts_integers(device):

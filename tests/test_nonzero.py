@@ -59,7 +59,9 @@ def test_fixed_sizes_give_the_first_rows_and_the_true_count(device, seed):
         assert_identical(count, torch.tensor(total, dtype=dtype, device=device), context)
 
 
-def test_static_layout_is_pytorchs(device):
+def test_layouts_are_pytorchs(device):
+    zeros = torch.zeros(3, 4, device=device)
+    assert nonzero(zeros).stride() == zeros.nonzero().stride()
     x = torch.ones(3, 4, device=device)
     assert_identical(nonzero_static(x, size=20), torch.nonzero_static(x, size=20))
 

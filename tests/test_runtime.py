@@ -60,7 +60,11 @@ def test_function_modes_see_the_ops():
 
 def test_modules(device):
     x = torch.randn(SHAPE, device=device)
-    for name, arguments in [("Upsample", (None, 1.5, "bicubic", True)), ("PixelShuffle", (2,)), ("PixelUnshuffle", (2,))]:
+    for name, arguments in [
+        ("Upsample", (None, 1.5, "bicubic", True)),
+        ("PixelShuffle", (2,)),
+        ("PixelUnshuffle", (2,)),
+    ]:
         ours, theirs = getattr(ops.nn, name)(*arguments), getattr(torch.nn, name)(*arguments)
         assert isinstance(ours, type(theirs))
         assert ops.explain(ours, x).kernels

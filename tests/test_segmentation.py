@@ -43,11 +43,16 @@ def test_loss_and_gradient_match_the_unfused_ones(device, seed):
             "reduction": rng.choice(["mean", "none", "sum" if x.dtype != torch.float16 else "mean"]),
             "label_smoothing": rng.choice([0.0, 0.0, 0.2, 1.0]),
         }
-        target = torch.randint(x.shape[1], [x.shape[0], *size[::-1]], device=device).permute(0, *range(len(size), 0, -1))
+        target = torch.randint(x.shape[1], [x.shape[0], *size[::-1]], device=device).permute(
+            0, *range(len(size), 0, -1)
+        )
         target.masked_fill_(torch.rand(target.shape, device=device) < 0.2, arguments["ignore_index"])
         target[(0,) * target.dim()] = 0
         context = f"{x.shape} {x.stride()} {x.dtype} {size} {arguments}"
-        ours, exact = partial(interpolate_cross_entropy, target=target, **arguments), partial(unfused, target=target, **arguments)
+        ours, exact = (
+            partial(interpolate_cross_entropy, target=target, **arguments),
+            partial(unfused, target=target, **arguments),
+        )
         loss, wide = ours(x), x.to(torch.promote_types(x.dtype, torch.float32))
         assert loss.dtype == x.dtype
         assert_near(loss, exact(wide), context)
@@ -71,7 +76,9 @@ def test_argmax_picks_the_largest_resized_score(device, seed):
 
 def test_argmax_takes_the_first_tie_and_the_first_nan(device):
     nan, inf = math.nan, math.inf
-    pixels = torch.tensor([[1, 3, 3, 2], [9, nan, inf, nan], [-inf, -inf, -inf, -inf], [0, inf, inf, 1], [nan, 1, 2, 3]])
+    pixels = torch.tensor(
+        [[1, 3, 3, 2], [9, nan, inf, nan], [-inf, -inf, -inf, -inf], [0, inf, inf, 1], [nan, 1, 2, 3]]
+    )
     labels = interpolate_argmax(pixels[:, :, None, None].to(device), (3, 5))
     assert torch.equal(labels.cpu(), pixels.argmax(1)[:, None, None].expand(5, 3, 5))
 
@@ -97,7 +104,25 @@ def test_a_class_masked_with_minus_infinity(device):
     x, target = torch.randn(2, 3, 4, 4, device=device), torch.randint(1, 3, (2, 4, 4), device=device)
     x[:, 0] = -math.inf
     assert_close(interpolate_cross_entropy(x, target), F.cross_entropy(x, target))
-    assert_close(*(gradient_of(partial(f, target=target), x, None) for f in (interpolate_cross_entropy, F.cross_entropy)))
+    assert_close(
+        *(gradient_of(partial(f, target=target), x, None) for f in (interpolate_cross_entropy, F.cross_entropy))
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_logits_at_the_ends_of_the_range(device, dtype):
+    x, target = torch.randn(1, 5, 5, 5, device=device).to(dtype), torch.randint(4, (1, 17, 17), device=device)
+    x[:, 4] = torch.finfo(dtype).min
+    assert_near(interpolate_cross_entropy(x, target), unfused(x, target))
+    assert gradient_of(partial(interpolate_cross_entropy, target=target), x, None).isfinite().all()
+    x[:, 4] = torch.finfo(dtype).max
+    assert interpolate_cross_entropy(x, torch.full_like(target, 4)) == 0
+
+
+def test_a_huge_common_offset_keeps_the_softmax_normalised(device):
+    x, target = torch.full((1, 4, 4, 4), -1e9, device=device), torch.zeros(1, 4, 4, dtype=torch.int64, device=device)
+    grad = gradient_of(partial(interpolate_cross_entropy, target=target, reduction="sum"), x, None)
+    assert grad[0, :, 1, 2].tolist() == pytest.approx([-0.75, 0.25, 0.25, 0.25])
 
 
 def test_nan_logits_show(example):
@@ -188,13 +213,13 @@ def test_compiles_under_autocast_for_all_sizes(device, fresh_compiler):
             assert_identical(*(gradient_of(partial(f, target=target), x, None) for f in (compiled, loss)))
 
 
-def test_extra_memory_is_the_gradient_and_a_float_per_pixel(cuda):
+def test_extra_memory_is_the_gradient_and_four_floats_per_pixel(cuda):
     x = torch.randn(2, 150, 64, 64, device=cuda).bfloat16().requires_grad_()
     target = torch.randint(150, (2, 256, 256), device=cuda)
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     interpolate_cross_entropy(x, target).backward()
-    assert torch.cuda.max_memory_allocated() - before <= x.nbytes + 8 * target.numel()
+    assert torch.cuda.max_memory_allocated() - before <= x.nbytes + 17 * target.numel()
 
 
 def test_more_than_2_to_the_32_elements(large_gpu):

@@ -4,6 +4,8 @@ import copy
 import random
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -79,7 +81,9 @@ def test_the_switch_and_the_function_give_the_same_bits(device):
 
 def test_errors_stay_pytorchs(device):
     x = torch.ones(3, 3, device=device)
-    bad_calls = [partial(F.interpolate, torch.zeros(shape, device=device), **arguments) for shape, arguments in BAD_CALLS]
+    bad_calls = [
+        partial(F.interpolate, torch.zeros(shape, device=device), **arguments) for shape, arguments in BAD_CALLS
+    ]
     bad_calls += [x[0].triu, x[0].tril_, partial(x.masked_fill, x, 0), partial(x.half().masked_fill_, x > 0, 1e9)]
     bad_calls += [partial(F.pixel_shuffle, x[None], 2), partial(x.nonzero_static, size=-1)]
 
@@ -122,6 +126,25 @@ def test_it_nests_and_undoes_itself():
     with ops.enabled():
         assert is_on()
     assert not is_on()
+
+
+def test_it_may_be_turned_while_another_thread_runs_ops():
+    x, turning = torch.randn(1, 2, 6, 6), True
+
+    def run():
+        return F.interpolate(x, scale_factor=2), x.triu(), x.nonzero()
+
+    def keep_running(expected):
+        while turning:
+            assert all(map(torch.equal, run(), expected))
+
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(keep_running, run())
+        for _ in range(100):
+            with ops.enabled():
+                time.sleep(0.001)
+        turning = False
+        other.result()
 
 
 def test_it_prints_nothing():
@@ -198,7 +221,12 @@ def test_compiled_backward_is_the_transpose_of_compiled_forward(device, dynamic,
     def resize(x):
         jittered = F.interpolate(x, scale_factor=1.02, mode="bilinear")
         checkpointed = torch.utils.checkpoint.checkpoint(F.interpolate, x, (4, 22), use_reentrant=False)
-        return jittered, checkpointed, F.interpolate(x, scale_factor=2.0, mode="nearest-exact"), F.interpolate(x, 41, mode="bilinear")
+        return (
+            jittered,
+            checkpointed,
+            F.interpolate(x, scale_factor=2.0, mode="nearest-exact"),
+            F.interpolate(x, 41, mode="bilinear"),
+        )
 
     x = torch.randn(2, 3, 28, 26, device=device, requires_grad=True)
     with ops.enabled():
@@ -207,7 +235,9 @@ def test_compiled_backward_is_the_transpose_of_compiled_forward(device, dynamic,
         grads = [torch.randn_like(y) for y in outputs]
         assert len(ops.explain(torch.autograd.backward, outputs, grads).kernels) >= 3
         assert_close(x.grad, gradient_of(resize, x, grads))
-    assert_close((x * x.grad).sum(), sum((y * grad).sum() for y, grad in zip(outputs, grads, strict=True)), atol=0.01, rtol=0)
+    assert_close(
+        (x * x.grad).sum(), sum((y * grad).sum() for y, grad in zip(outputs, grads, strict=True)), atol=0.01, rtol=0
+    )
 
 
 def test_compiled_code_follows_the_switch_both_ways(device, fresh_compiler):
@@ -228,3 +258,28 @@ def test_compiled_code_follows_the_switch_both_ways(device, fresh_compiler):
     with ops.enabled():
         assert step() == (dtype, True)
     assert step() == (dtype, False)
+
+
+def test_compiled_inference_and_training_agree(device, fresh_compiler):
+    compiled = torch.compile(
+        lambda x: [F.interpolate(x, scale_factor=1.05, mode=mode) for mode in ("nearest", "bilinear")]
+    )
+    x = torch.randn(1, 3, 16, 100, device=device)
+    with ops.enabled():
+        assert_close(compiled(x), compiled(x.clone().requires_grad_()))
+
+
+def test_compiled_pooling_takes_new_sizes(device, fresh_compiler):
+    compiled = torch.compile(lambda x: F.adaptive_avg_pool2d(x, (x.shape[2] // 2, x.shape[3] // 3)), dynamic=True)
+    with ops.enabled(), torch._dynamo.config.patch(error_on_recompile=True):
+        for size in (10, 14):
+            assert compiled(torch.randn(2, 3, size, 21, device=device)).shape == (2, 3, size // 2, 7)
+
+
+def test_an_exported_program_compiles_with_our_backward(device, fresh_compiler):
+    x = torch.randn(2, 3, 5, 5, device=device, requires_grad=True)
+    module = nn.Upsample(scale_factor=2.5, mode="bilinear", align_corners=True)
+    with ops.enabled():
+        y = torch.compile(torch.export.export(module, (x,)).module())(x)
+        assert ops.explain(y.backward, y.detach()).kernels
+    assert_close(x.grad, gradient_of(module, x, y.detach()))

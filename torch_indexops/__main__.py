@@ -51,7 +51,9 @@ def jobs(device: torch.device) -> Iterator[Job]:
     upsampled = partial(F.interpolate, size=520, mode="bilinear")
     loss = partial(ops.interpolate_cross_entropy, target=labels)
     yield Job("interpolate_cross_entropy", logits, loss, lambda x: F.cross_entropy(upsampled(x), labels))
-    yield Job("interpolate_argmax", logits, partial(ops.interpolate_argmax, size=520), lambda x: upsampled(x).argmax(1), 1e-5)
+    yield Job(
+        "interpolate_argmax", logits, partial(ops.interpolate_argmax, size=520), lambda x: upsampled(x).argmax(1), 1e-5
+    )
     yield Job(
         "pixel_shuffle", images(256, 128, 128), lambda x: ops.pixel_shuffle(x, 2), lambda x: F.pixel_shuffle(x, 2)
     )

@@ -32,7 +32,9 @@ def _merge_into_images(op: Any, info: Any, axes: BatchAxes, input: Tensor, *rest
     return op(images.flatten(0, 1), *rest).unflatten(0, images.shape[:2]), 0
 
 
-def _as_leading_axis(min_rank: int, op: Any, info: Any, axes: BatchAxes, input: Tensor, *rest: Any) -> tuple[Tensor, int]:
+def _as_leading_axis(
+    min_rank: int, op: Any, info: Any, axes: BatchAxes, input: Tensor, *rest: Any
+) -> tuple[Tensor, int]:
     return op(_batch_first(op, input, axes[0], min_rank), *rest), 0
 
 
@@ -50,6 +52,8 @@ def _fill(op: Any, info: Any, axes: BatchAxes, *arguments: Any) -> tuple[Tensor,
     in_place = op._schema.is_mutable
     if in_place and axes[0] is None:
         raise RuntimeError(f"{op}: expected the input to be batched, since the mask or the value is")
+    if in_place and input.dim() != arguments[0].dim():
+        raise RuntimeError(f"{op}: expected a mask that broadcasts to the input's shape, got one with more axes")
     if not rest or axes[2] is None:
         return op(input, mask, *rest), 0
     if arguments[2].dim() != 1:
@@ -60,8 +64,13 @@ def _fill(op: Any, info: Any, axes: BatchAxes, *arguments: Any) -> tuple[Tensor,
 
 def _example_by_example(op: Any, info: Any, axes: BatchAxes, *arguments: Any, **keywords: Any) -> tuple[Any, Any]:
     """For ops that scan or reduce a whole example."""
+    if info.batch_size == 0:
+        raise RuntimeError(f"{op}: expected at least one example to map over, got none")
     results = [
-        op(*(value if axis is None else value.select(axis, i) for value, axis in zip(arguments, axes, strict=True)), **keywords)
+        op(
+            *(value if axis is None else value.select(axis, i) for value, axis in zip(arguments, axes, strict=True)),
+            **keywords,
+        )
         for i in range(info.batch_size)
     ]
     if isinstance(results[0], Tensor):
@@ -79,5 +88,7 @@ _register(partial(_as_leading_axis, 2), ops.triu.default, ops.tril.default, ops.
 _register(_fill, ops.masked_fill.default, ops.masked_fill.Tensor, ops.masked_fill_backward.default)
 _register(_fill, ops.masked_fill_.default, ops.masked_fill_.Tensor)
 _register(_example_by_example, ops.nonzero_static.default, ops.nonzero_bounded.default)
-_register(_example_by_example, ops.interpolate_cross_entropy_forward.default, ops.interpolate_cross_entropy_backward.default)
+_register(
+    _example_by_example, ops.interpolate_cross_entropy_forward.default, ops.interpolate_cross_entropy_backward.default
+)
 _register(_refuse, ops.nonzero.default)

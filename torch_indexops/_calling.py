@@ -28,6 +28,8 @@ def _checked(op: str, name: str, kind: str, value: Any) -> Any:
     if kind == "int":
         if not is_integer(value):
             raise TypeError(f"{op}: expected {name} to be an integer, got {value!r}")
+        if type(value) is int and not -(2**63) <= value < 2**63:
+            raise ValueError(f"{op}: expected {name} to fit in 64 bits, got {value}")
         return value if isinstance(value, (int, torch.SymInt)) else value.item()
     if kind == "number" and not isinstance(value, (int, float, complex, torch.SymInt, torch.SymFloat)):
         if getattr(value, "shape", None) != ():

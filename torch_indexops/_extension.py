@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import importlib.util
+import json
 import os
 import shutil
 import sys
@@ -14,7 +15,7 @@ from types import ModuleType
 
 import torch
 
-from ._recipe import PACKAGE, SOURCE_ROOT, Recipe
+from ._recipe import PACKAGE, SOURCE_ROOT, Recipe, build_key, host_key, source_digests
 
 _NAME = "_C"
 
@@ -27,12 +28,25 @@ def _import_binary(path: Path) -> ModuleType:
     return module
 
 
+def _drop_objects_that_ninja_would_trust(directory: Path) -> None:
+    """Ninja goes by modification times, which installers and archives carry over from elsewhere."""
+    record = directory / "sources.json"
+    if record.exists():
+        changed = source_digests().items() - json.loads(record.read_text() or "{}").items()
+        newest = max(path.stat().st_mtime for path in directory.glob("*.*") if not path.is_symlink())
+        if any(os.stat(path).st_mtime <= newest for path, _ in changed):
+            for path in directory.glob("*.o"):
+                path.unlink()
+    record.write_text(json.dumps(source_digests()))
+
+
 def _build(recipe: Recipe, directory: Path) -> ModuleType:
     import ninja
     from torch.utils import cpp_extension
 
     # We hold the directory, so PyTorch's own lock can only be left over from a killed build. It would wait for ever.
     (directory / "lock").unlink(missing_ok=True)
+    _drop_objects_that_ninja_would_trust(directory)
     environment = dict(os.environ)
     try:
         os.environ["PATH"] += os.pathsep + ninja.BIN_DIR  # for a virtual environment that was not activated
@@ -60,15 +74,14 @@ def _load() -> ModuleType:
     recipe = Recipe.for_this_machine()
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "torch_extensions"
     cache = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or user_cache).resolve() / "torch_indexops"
-    # The name carries the key, so a binary made for anything else is never even opened.
-    binary = cache / f"{_NAME}_{recipe.key}.so"
-    for path in (PACKAGE / binary.name, binary):
-        if path.exists():
+    # The name carries the key, so a binary made for another PyTorch or other sources is never even opened.
+    for path in [*PACKAGE.glob(f"{_NAME}_{build_key()}*.so"), *cache.glob(f"{_NAME}_{build_key()}*.so")]:
+        if recipe.is_served_by(path):
             return _import_binary(path)
 
     # One directory of objects per installation, so that editing a source recompiles only that source.
-    installation = hashlib.sha256(f"{SOURCE_ROOT}{torch.__file__}".encode()).hexdigest()[:8]
-    directory = cache / f"objects_{recipe.target_key}_{installation}"
+    installation = hashlib.sha256(f"{SOURCE_ROOT}{torch.__file__}{recipe}".encode()).hexdigest()[:8]
+    directory, binary = cache / f"objects_{host_key()}_{installation}", cache / f"{recipe.binary_stem}.so"
     directory.mkdir(parents=True, exist_ok=True)
     with open(directory / "owner", "w") as owner:
         fcntl.flock(owner, fcntl.LOCK_EX)  # released by the system if this process is killed

@@ -6,6 +6,7 @@ from typing import Literal, overload
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 
 from ._calling import entry
 
@@ -16,7 +17,11 @@ _bounded, _bounded_out = entry("nonzero_bounded"), entry("nonzero_bounded", "out
 
 @torch.library.register_fake("indexops::nonzero")
 def _(input: Tensor) -> Tensor:
-    count = 0 if input.numel() == 0 else torch.library.get_ctx().new_dynamic_size()
+    from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+    if not isinstance(input, FakeTensor):
+        raise NotImplementedError("nonzero: its size depends on the data, which a meta tensor does not have")
+    count = 0 if guard_or_false(input.numel() == 0) else torch.library.get_ctx().new_dynamic_size()
     return input.new_empty_strided((count, input.dim()), (1, count), dtype=torch.int64)
 
 
@@ -30,7 +35,7 @@ def nonzero(input: Tensor, *, out: Tensor | None = None, as_tuple: bool = False)
         return _nonzero(input) if out is None else _nonzero_out(input, out)
     if out is not None:
         raise TypeError("nonzero: expected at most one of out and as_tuple=True, got both")
-    return _nonzero(input if input.dim() > 0 else input.unsqueeze(0)).unbind(1)
+    return _nonzero(input.unsqueeze(0) if isinstance(input, Tensor) and input.dim() == 0 else input).unbind(1)
 
 
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1, out: Tensor | None = None) -> Tensor:

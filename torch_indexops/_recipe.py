@@ -7,6 +7,7 @@ nothing from the package.
 from __future__ import annotations
 
 import ctypes
+import functools
 import hashlib
 import importlib.util
 import os
@@ -39,9 +40,11 @@ def visible_architectures() -> tuple[str, ...]:
     for index in range(count.value):
         if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(gpu)) == 0:
             nvml.nvmlDeviceGetCudaComputeCapability(gpu, ctypes.byref(major), ctypes.byref(minor))
-            found.add(f"{major.value}.{minor.value}")
+            found.add((major.value, minor.value))
     nvml.nvmlShutdown()
-    return tuple(sorted(found))
+    # A display card that PyTorch itself no longer supports would only make the compiler fail.
+    oldest = min(map(int, re.findall(r"\d+", torch._C._cuda_getArchFlags() or "0")))
+    return tuple(f"{major}.{minor}" for major, minor in sorted(found) if 10 * major + minor >= oldest)
 
 
 def find_toolkit() -> Path | None:
@@ -63,6 +66,22 @@ def find_toolkit() -> Path | None:
 
 def _digest(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
+
+
+def host_key() -> str:
+    """Identifies what a binary can be loaded into."""
+    parts = [torch.__version__, torch.version.git_version, sys.implementation.cache_tag, platform.machine()]
+    return _digest(*(str(part).encode() for part in parts))
+
+
+@functools.cache
+def source_digests() -> dict[str, str]:
+    files = [path for pattern in ["*.cpp", "*.cu", "*.h", "*.cuh"] for path in sorted(SOURCE_ROOT.rglob(pattern))]
+    return {str(path): _digest(path.read_bytes()) for path in [*files, Path(__file__)]}
+
+
+def build_key() -> str:
+    return _digest(host_key().encode(), *(digest.encode() for digest in source_digests().values()))
 
 
 @dataclass(frozen=True)
@@ -114,16 +133,13 @@ class Recipe:
         return ["-fopenmp", f"-L{build_directory}"]
 
     @property
-    def target_key(self) -> str:
-        """Identifies what the binary can be loaded into."""
-        parts = [torch.__version__, torch.version.git_version, sys.implementation.cache_tag, platform.machine()]
-        return _digest(*(str(part).encode() for part in [*parts, *self.architectures]))
+    def binary_stem(self) -> str:
+        return "_".join([f"_C_{build_key()}", *(name.replace(".", "-") for name in self.architectures)])
 
-    @property
-    def key(self) -> str:
-        """Identifies the binary: its target, its sources and this recipe."""
-        files = [path for pattern in ["*.cpp", "*.cu", "*.h", "*.cuh"] for path in sorted(SOURCE_ROOT.rglob(pattern))]
-        return _digest(self.target_key.encode(), *(path.read_bytes() for path in [*files, Path(__file__)]))
+    def is_served_by(self, binary: Path) -> bool:
+        """Whether a binary of the right key has code for every architecture, as one built for several GPUs may."""
+        built = {re.sub(r"a?(\+PTX)?$", "", name) for name in binary.stem.replace("-", ".").split("_")[3:]}
+        return {re.sub(r"a?(\+PTX)?$", "", name) for name in self.architectures} <= built
 
 
 def print_cmake_settings(build_directory: Path) -> None:
@@ -141,7 +157,7 @@ def print_cmake_settings(build_directory: Path) -> None:
         "LINK_FLAGS": link_flags,
         "ARCHITECTURES": [name.replace(".", "").removesuffix("+PTX") for name in recipe.architectures],
         "TOOLKIT": [cpp_extension.CUDA_HOME],
-        "KEY": [recipe.key],
+        "BINARY_STEM": [recipe.binary_stem],
     }
     for name, values in settings.items():
         print(f'set(INDEXOPS_{name} "{";".join(map(str, values))}")')

@@ -15,13 +15,13 @@ _pixel_shuffle, _pixel_unshuffle = entry("pixel_shuffle"), entry("pixel_unshuffl
 
 def masked_fill(input: Tensor, mask: Tensor, value: complex | Tensor) -> Tensor:
     """A copy of ``input`` with ``value`` wherever ``mask`` is true, like ``torch.masked_fill``."""
-    op = _masked_fill_tensor if type(value) is not float and isinstance(value, Tensor) else _masked_fill
+    op = _masked_fill_tensor if hasattr(value, "__torch_function__") else _masked_fill
     return op(input, mask, value)
 
 
 def masked_fill_(input: Tensor, mask: Tensor, value: complex | Tensor) -> Tensor:
     """The in-place form of :func:`masked_fill`."""
-    op = _masked_fill_tensor_ if type(value) is not float and isinstance(value, Tensor) else _masked_fill_
+    op = _masked_fill_tensor_ if hasattr(value, "__torch_function__") else _masked_fill_
     return op(input, mask, value)
 
 

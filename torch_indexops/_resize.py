@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
@@ -43,14 +45,20 @@ def checked_corners(op: str, mode: str, align_corners: bool | None) -> bool:
     return align_corners
 
 
-def scaled_size(extents: Sequence[int], scales: Sequence[float]) -> list[int]:
-    sizes = []
-    for extent, scale in zip(extents, scales, strict=True):
-        if not 0 < scale < math.inf:
-            raise RuntimeError(f"interpolate: expected positive, finite scale factors, got {list(scales)}")
-        # A whole factor keeps a symbolic size simple enough for the compiler to match it with others.
-        sizes.append(extent * math.trunc(scale) if scale == math.trunc(scale) else math.trunc(extent * float(scale)))
-    return sizes
+def _checked_scale(factor: Any, recompute: bool | None) -> float:
+    if not isinstance(factor, (float, int, numbers.Real, torch.SymFloat, torch.SymInt)):
+        raise TypeError(f"interpolate: expected scale_factor to hold numbers, got {factor!r}")
+    scale = float(factor)
+    if not 0 < scale < math.inf:
+        error = ValueError if recompute and math.isnan(scale) else RuntimeError  # as in PyTorch
+        raise error(f"interpolate: expected positive, finite scale factors, got {scale}")
+    return scale
+
+
+def _scaled(extent: int, scale: float) -> int:
+    # A whole factor keeps a symbolic size simple enough for the compiler to match it with others.
+    whole = math.trunc(scale)
+    return extent * whole if scale == whole else math.trunc(extent * scale)
 
 
 def interpolate(
@@ -73,6 +81,9 @@ def interpolate(
         arguments = (size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
         result: Tensor = handle_torch_function(interpolate, (input,), input, *arguments, out_dtype=out_dtype)
         return result
+    if torch.jit.is_tracing():  # a trace has to run without this package, as in an ONNX export
+        wide = input.to(out_dtype or input.dtype)
+        return F.interpolate(wide, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     corners = checked_corners("interpolate", mode, align_corners)
     rank = input.dim() - 2
     scales = None
@@ -83,11 +94,11 @@ def interpolate(
             raise ValueError(f"interpolate: recompute_scale_factor expected a scale_factor, got size={size}")
         sizes = checked_size("interpolate", size, rank)
     else:
-        if isinstance(scale_factor, Tensor):
-            raise TypeError("interpolate: expected scale_factor to be a number or a sequence, got a tensor")
-        factors = [float(factor) for factor in _per_axis("interpolate", "scale_factor", scale_factor, rank)]
-        sizes = scaled_size(input.shape[2:], factors)
-        if not recompute_scale_factor and mode != "area":
-            scales = factors
+        recompute = recompute_scale_factor or mode == "area"
+        factors = [
+            _checked_scale(factor, recompute) for factor in _per_axis("interpolate", "scale_factor", scale_factor, rank)
+        ]
+        sizes = [_scaled(extent, factor) for extent, factor in zip(input.shape[2:], factors, strict=True)]
+        scales = None if recompute else factors
     result = _interpolate(input, sizes, mode, corners, scales, antialias, out_dtype)
     return result

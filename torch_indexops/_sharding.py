@@ -30,7 +30,9 @@ def _register(rule: Callable[..., Choices], *overloads: Any) -> None:
     # register_sharding would cache a result's shape without regard to lists of sizes.
     for overload in overloads:
         keywords = [argument.name for argument in overload._schema.arguments if argument.kwarg_only]
-        DTensor._op_dispatcher.sharding_propagator.register_op_strategy(overload, strategy, RuntimeSchemaInfo(1, keywords))
+        DTensor._op_dispatcher.sharding_propagator.register_op_strategy(
+            overload, strategy, RuntimeSchemaInfo(1, keywords)
+        )
 
 
 def _images_and_channels(input: OpStrategy) -> Choices:
@@ -48,7 +50,10 @@ def _any_axis(*tensors: OpStrategy) -> Choices:
         own_axes = [axis - rank + tensor.ndim for tensor in tensors]
         splits = [own >= 0 and tensor.shape[own] > 1 for own, tensor in zip(own_axes, tensors, strict=True)]
         if any(splits):
-            yield [Shard(axis), *(Shard(own) if split else Replicate() for own, split in zip(own_axes, splits, strict=True))]
+            yield [
+                Shard(axis),
+                *(Shard(own) if split else Replicate() for own, split in zip(own_axes, splits, strict=True)),
+            ]
 
 
 _register(_images_and_channels, ops.interpolate.default, ops.interpolate_backward.default)

@@ -26,7 +26,9 @@ def _deterministic_linear(
     scales: Sequence[float] | None,
 ) -> Tensor:
     """Gives the dtype and the layout that the decomposition would."""
-    if not (input.is_cuda and input.is_floating_point() and type(input) in (Tensor, torch.nn.Parameter)):
+    if torch.jit.is_tracing() or not (
+        input.is_cuda and input.is_floating_point() and type(input) in (Tensor, torch.nn.Parameter)
+    ):
         return decomposition(input, size, align_corners, scales)
     mode = "bilinear" if input.dim() == 4 else "trilinear"
     output = interpolate(input, size, scales, mode, align_corners, out_dtype=input.dtype)

@@ -13,7 +13,9 @@ __all__ = ["PixelShuffle", "PixelUnshuffle", "Upsample"]
 
 class Upsample(torch.nn.Upsample):
     def forward(self, input: Tensor) -> Tensor:
-        return interpolate(input, self.size, self.scale_factor, self.mode, self.align_corners, self.recompute_scale_factor)
+        return interpolate(
+            input, self.size, self.scale_factor, self.mode, self.align_corners, self.recompute_scale_factor
+        )
 
 
 class PixelShuffle(torch.nn.PixelShuffle):

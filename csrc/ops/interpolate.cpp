@@ -4,6 +4,7 @@
 #include <ATen/ops/_upsample_bilinear2d_aa_cpu_dispatch.h>
 #include <ATen/ops/upsample_bicubic2d_cpu_dispatch.h>
 #include <ATen/ops/upsample_bilinear2d_cpu_dispatch.h>
+#include <ATen/ops/view_as_real.h>
 
 #include "autograd/history.h"
 
@@ -39,6 +40,14 @@ Tensor allocate_resized(const Tensor& source, SymIntArrayRef spatial_size, at::S
 void run_kernel(const Tensor& source, const Tensor& target, const ResizeGeometry& geometry,
                 Direction direction) {
   const at::ScalarType from = source.scalar_type(), to = target.scalar_type();
+  if (source.is_complex() && direction == Direction::kBackward) {
+    for (const int part : {0, 1}) {
+      const Tensor sums = allocate(target.sym_sizes(), c10::toRealValueType(to), target.device());
+      run_kernel(at::view_as_real(source).select(-1, part), sums, geometry, direction);
+      at::view_as_real(target).select(-1, part).copy_(sums);
+    }
+    return;
+  }
   const bool picks = geometry.is_nearest() && direction == Direction::kForward;
   // The kernels convert between all the types that they sum in float32; other pairs take a separate cast.
   if (from != to && (from == at::kDouble || to == at::kDouble || !element_type_of(from))) {
@@ -137,7 +146,7 @@ Tensor interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size
   const ResizeGeometry geometry("interpolate_backward", grad_output, input_size, spatial_size_of(grad_output),
                                 mode, align_corners, scale_factors, antialias);
   TORCH_CHECK_NOT_IMPLEMENTED(
-      is_real_float(grad_output.scalar_type()),
+      is_real_float(grad_output.scalar_type()) || (geometry.is_nearest() && grad_output.is_complex()),
       "interpolate_backward: expected a float16, bfloat16, float32 or float64 gradient, got ",
       grad_output.scalar_type());
   Tensor grad_input = allocate_resized(

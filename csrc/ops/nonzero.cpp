@@ -74,9 +74,14 @@ nonzero::Table describe_table(const Tensor& table, const Tensor& input, int64_t 
   return description;
 }
 
+// Makes `table` column-major with this many rows. The stride of an empty one differs by device, as in PyTorch.
+void set_rows(const Tensor& table, int64_t rows) {
+  const int64_t stride = table.is_cpu() ? rows : std::max<int64_t>(rows, 1);
+  table.unsafeGetTensorImpl()->set_sizes_and_strides(at::IntArrayRef{rows, table.size(1)}, at::IntArrayRef{1, stride});
+}
+
 void shrink_columns(const Tensor& table, int64_t rows) {
-  table.unsafeGetTensorImpl()->set_sizes_and_strides(at::IntArrayRef{rows, table.size(1)},
-                                                     at::IntArrayRef{1, std::max<int64_t>(rows, 1)});
+  set_rows(table, rows);
   table.storage().set_nbytes(table.nbytes());  // so that saving the table does not save the unused room
 }
 
@@ -154,7 +159,9 @@ void check_bounded(const Tensor& input, const SymInt& max_count, int64_t fill_va
 
 Tensor find_nonzero(const Tensor& input) {
   return list_all(input, /*table_is_new=*/true, [&](int64_t count) {
-    return allocate({count, input.dim()}, at::kLong, input.device(), Layout::kColumnMajor);
+    Tensor table = allocate({count, input.dim()}, at::kLong, input.device(), Layout::kColumnMajor);
+    if (count == 0) set_rows(table, 0);
+    return table;
   });
 }
 
@@ -162,7 +169,7 @@ Tensor& find_nonzero_out(const Tensor& input, Tensor& out) {
   check_table("nonzero", out, input, at::kLong);
   list_all(input, /*table_is_new=*/false, [&](int64_t count) {
     if (resize_out(out, {count, input.dim()}))
-      out.as_strided_(out.sizes().vec(), {1, std::max<int64_t>(count, 1)});
+      set_rows(out, count);
     return out;
   });
   return out;

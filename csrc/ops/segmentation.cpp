@@ -11,6 +11,7 @@ namespace {
 
 constexpr const char* kLossName = "interpolate_cross_entropy";
 constexpr int64_t kMaxClasses = 1 << 23;
+constexpr int64_t kMaxRows = 1 << 30;
 
 using OptionalTensor = std::optional<Tensor>;
 
@@ -29,6 +30,10 @@ ResizeGeometry check_scores(const char* op, const Tensor& input, SymIntArrayRef 
                               input.scalar_type());
   TORCH_CHECK(input.sym_size(1).maybe_as_int().value_or(0) <= kMaxClasses, op, ": expected at most ",
               kMaxClasses, " classes, got ", input.sym_size(1));
+  SymInt rows = input.sym_size(0);
+  for (size_t axis = 0; axis + 1 < size.size(); ++axis) rows *= size[axis].max(input.sym_size(axis + 2));
+  TORCH_CHECK(rows.maybe_as_int().value_or(0) <= kMaxRows, op, ": expected at most ", kMaxRows,
+              " rows in the whole batch, got ", rows);
   return geometry;
 }
 
@@ -79,15 +84,18 @@ ResizeGeometry check_loss(const Tensor& input, const Tensor& target, const Optio
   return check_scores(kLossName, input, target.sym_sizes().slice(1), mode, align_corners);
 }
 
+c10::SymDimVector note_shape(const Tensor& target) {
+  c10::SymDimVector shape(target.sym_sizes());
+  shape.push_back(4);
+  return shape;
+}
+
 // The criterion, with the tensors that it points into.
 struct HeldCriterion : segment::Criterion {
-  Tensor label_tensor, weights, weight_total;
+  Tensor weights, weight_total;
 
-  HeldCriterion(const Tensor& input, const Tensor& target, const OptionalTensor& weight, int64_t ignore_index,
-                double smoothing)
-      : Criterion{nullptr, nullptr, nullptr, ignore_index, smoothing},
-        label_tensor(target.to(at::kLong).contiguous()) {
-    labels = label_tensor.const_data_ptr<int64_t>();
+  HeldCriterion(const Tensor& input, const OptionalTensor& weight, int64_t ignore_index, double smoothing)
+      : Criterion{nullptr, nullptr, nullptr, ignore_index, smoothing} {
     if (!weight) return;
     weights = weight->to(sum_dtype(input)).contiguous();
     class_weights = weights.const_data_ptr();
@@ -97,8 +105,7 @@ struct HeldCriterion : segment::Criterion {
   }
 };
 
-// The loss, then what its gradient needs: each pixel's log2 of the softmax's denominator, and the totals of
-// the losses and the weights.
+// The loss, then what its gradient needs: a note of four numbers per pixel, and the divisor of the mean.
 std::tuple<Tensor, Tensor, Tensor> loss_forward(const Tensor& input, const Tensor& target,
                                                 const OptionalTensor& weight, std::string_view mode,
                                                 bool align_corners, int64_t ignore_index,
@@ -106,33 +113,33 @@ std::tuple<Tensor, Tensor, Tensor> loss_forward(const Tensor& input, const Tenso
   const ResizeGeometry geometry =
       check_loss(input, target, weight, mode, align_corners, reduction, label_smoothing);
   const auto reals = [&](SymIntArrayRef sizes) { return allocate(sizes, sum_dtype(input), input.device()); };
-  const Tensor log_sums = reals(target.sym_sizes()), totals = reals({SymInt(2)});
-  const Tensor pixel_losses = reduction == "none" ? reals(target.sym_sizes()) : Tensor();
-  if (needs_kernel(log_sums)) {
+  const auto kind = reduction == "none"  ? segment::Reduction::kNone
+                    : reduction == "sum" ? segment::Reduction::kSum
+                                         : segment::Reduction::kMean;
+  const Tensor loss = reals(reduction == "none" ? target.sym_sizes() : SymIntArrayRef()),
+               notes = reals(note_shape(target)), divisor = reals({});
+  if (needs_kernel(notes)) {
     const segment::Scores scores = describe_scores(input, geometry);
-    const HeldCriterion criterion(input, target, weight, ignore_index, label_smoothing);
-    const segment::LossOutputs outputs{log_sums.mutable_data_ptr(),
-                                       pixel_losses.defined() ? pixel_losses.mutable_data_ptr() : nullptr,
-                                       totals.mutable_data_ptr()};
+    const Tensor labels = target.to(at::kLong).contiguous();
+    HeldCriterion criterion(input, weight, ignore_index, label_smoothing);
+    criterion.labels = labels.const_data_ptr<int64_t>();
+    const segment::LossOutputs outputs{kind, loss.mutable_data_ptr(), notes.mutable_data_ptr(),
+                                       divisor.mutable_data_ptr()};
     int64_t bad = -1;
     run_on(
         input.device(), [&] { bad = segment::loss_cpu(scores, criterion, outputs); },
         [&](auto& call) { bad = segment::loss_cuda(scores, criterion, outputs, call); });
     TORCH_CHECK_INDEX(bad < 0, kLossName, ": expected labels from 0 to ", input.size(1) - 1,
-                      " or ignore_index ", ignore_index, ", got ",
-                      criterion.label_tensor.flatten()[bad].item<int64_t>());
+                      " or ignore_index ", ignore_index, ", got ", labels.flatten()[bad].item<int64_t>());
   } else if (!input.is_meta()) {
-    totals.zero_();
+    loss.fill_(reduction == "mean" ? NAN : 0);
+    divisor.fill_(1);
   }
-  const Tensor loss = pixel_losses.defined() ? pixel_losses
-                      : input.is_meta()      ? reals({})
-                      : reduction == "sum"   ? totals[0].clone()
-                                             : totals[0].div(totals[1]);
-  return {loss, log_sums, totals};
+  return {loss, notes, divisor};
 }
 
 Tensor loss_backward(const Tensor& grad_output, const Tensor& input, const Tensor& target,
-                     const OptionalTensor& weight, const Tensor& log_sums, const Tensor& totals,
+                     const OptionalTensor& weight, const Tensor& notes, const Tensor& divisor,
                      std::string_view mode, bool align_corners, int64_t ignore_index,
                      std::string_view reduction, double label_smoothing) {
   const ResizeGeometry geometry =
@@ -145,17 +152,18 @@ Tensor loss_backward(const Tensor& grad_output, const Tensor& input, const Tenso
                 " on ", tensor.device());
   };
   check_reals("grad_output", grad_output, reduction == "none" ? target.sym_sizes() : SymIntArrayRef());
-  check_reals("log_sums", log_sums, target.sym_sizes());
-  check_reals("totals", totals, {SymInt(2)});
+  check_reals("notes", notes, note_shape(target));
+  check_reals("divisor", divisor, {});
   Tensor grad_input = allocate(input.sym_sizes(), input.scalar_type(), input.device(),
                                looks_channels_last(input) ? Layout::kChannelsLast : Layout::kRowMajor);
   if (!needs_kernel(grad_input)) return grad_input;
   const segment::Scores scores = describe_scores(input, geometry);
-  const HeldCriterion criterion(input, target, weight, ignore_index, label_smoothing);
-  const Tensor upstream = reduction == "mean" ? grad_output.div(totals[1]) : grad_output.contiguous(),
-               dense_sums = log_sums.contiguous();
-  const segment::LossGradient gradient{dense_sums.const_data_ptr(), upstream.const_data_ptr(),
-                                       reduction == "none",
+  const HeldCriterion criterion(input, weight, ignore_index, label_smoothing);
+  const Tensor upstream = grad_output.contiguous(),
+               dense_notes = notes.storage_offset() == 0 ? notes.contiguous()
+                                                         : notes.clone(at::MemoryFormat::Contiguous);
+  const segment::LossGradient gradient{dense_notes.const_data_ptr(), divisor.const_data_ptr(),
+                                       upstream.const_data_ptr(), reduction == "none",
                                        resize_operand(grad_input, grad_input.mutable_data_ptr())};
   run_on(
       input.device(), [&] { segment::gradient_cpu(scores, criterion, gradient); },
@@ -178,13 +186,13 @@ std::tuple<Tensor, Tensor, Tensor> loss_autograd(c10::DispatchKeySet keys, const
       ": expected a weight that needs no gradient, as the loss is not differentiable with respect to it");
   auto results = autograd::below_autograd(forward_op(), keys, input, target, weight, mode, align_corners,
                                           ignore_index, reduction, label_smoothing);
-  const auto& [loss, log_sums, totals] = results;
+  const auto& [loss, notes, divisor] = results;
   if (autograd::needs_grad(input)) {
     const auto& backward = autograd::handle<loss_backward>("indexops::interpolate_cross_entropy_backward");
     autograd::prepare_history(
         "InterpolateCrossEntropyBackward",
         {{input, backward, {mode, align_corners, ignore_index, reduction, label_smoothing}}},
-        {input, target, weights, log_sums, totals})(loss);
+        {input, target, weights, notes, divisor})(loss);
   }
   TORCH_CHECK_NOT_IMPLEMENTED(
       !autograd::tangent_of(input).defined(), kLossName,
@@ -224,7 +232,7 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
                 ") -> (Tensor, Tensor, Tensor)");
   define(m,
          "interpolate_cross_entropy_backward(Tensor grad_output, Tensor input, Tensor target, Tensor? "
-         "weight, Tensor log_sums, Tensor totals, " +
+         "weight, Tensor notes, Tensor divisor, " +
              options + ") -> Tensor");
   m.impl("interpolate_argmax", c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
   m.impl("interpolate_cross_entropy", c10::DispatchKey::CompositeImplicitAutograd,

@@ -5,24 +5,39 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include <mutex>
+
 namespace indexops {
 
-template <class Signature, class Ours>
+template <class AtenOp, c10::DispatchKey Key, class Ours, class Signature = typename AtenOp::schema>
 class Override;
 
-// Ours returns an undefined tensor to decline a call, having changed nothing. The displaced kernel then takes
-// it, so that calls we do not cover still work and bad ones fail in PyTorch's words.
-template <class Return, class... Arguments, class Ours>
-class Override<Return(Arguments...), Ours> {
+// Ours returns an undefined tensor to decline a call, having changed nothing. The displaced kernel then takes it,
+// so that calls we do not cover still work and bad ones fail in PyTorch's words.
+//
+// The dispatcher rewrites its table without a lock. All state is static, as it is in aten's own kernels, so that a
+// call on another thread meanwhile reaches a working kernel whichever half of an entry it reads.
+template <class AtenOp, c10::DispatchKey Key, class Ours, class Return, class... Arguments>
+class Override<AtenOp, Key, Ours, Return(Arguments...)> {
  public:
-  Override(c10::OperatorHandle op, c10::DispatchKey key, Ours ours)
-      : op_(op), original_(op.getComputedKernelForDispatchKey(key)), ours_(ours) {}
+  static void install(torch::Library& library, Ours ours) {
+    const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(AtenOp::name, AtenOp::overload_name);
+    if (!ours_) ours_.emplace(ours);
+    auto displaced = std::make_shared<const c10::SafeKernelFunction>(op.getComputedKernelForDispatchKey(Key));
+    {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      displaced_ = std::move(displaced);
+    }
+    library.impl(c10::toString(op.operator_name()).c_str(), Key, TORCH_FN(call));
+  }
 
-  Return operator()(c10::DispatchKeySet keys, Arguments... arguments) {
-    at::Tensor result = (is_plain(arguments) && ...) ? ours_(arguments...) : at::Tensor();
+ private:
+  static Return call(c10::DispatchKeySet keys, Arguments... arguments) {
+    at::Tensor result = (is_plain(arguments) && ...) ? (*ours_)(arguments...) : at::Tensor();
     if (!result.defined()) {
+      const auto kernel = displaced();
       torch::jit::Stack stack{c10::IValue(arguments)...};
-      original_.callBoxed(op_, keys, &stack);
+      kernel->callBoxed(kernel->opHandle(), keys, &stack);
       result = std::move(stack[0]).toTensor();
     }
     if constexpr (std::is_reference_v<Return>) {
@@ -32,7 +47,11 @@ class Override<Return(Arguments...), Ours> {
     }
   }
 
- private:
+  static std::shared_ptr<const c10::SafeKernelFunction> displaced() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return displaced_;
+  }
+
   // Named tensors, which only some releases have, need PyTorch's kernel to carry the names over.
   template <class T>
   static auto has_names(const T& tensor, int) -> decltype(tensor.has_names()) {
@@ -47,9 +66,9 @@ class Override<Return(Arguments...), Ours> {
     return !has_names(argument, 0);
   }
 
-  c10::OperatorHandle op_;
-  c10::SafeKernelFunction original_;
-  Ours ours_;
+  static inline std::optional<Ours> ours_;
+  static inline std::mutex mutex_;
+  static inline std::shared_ptr<const c10::SafeKernelFunction> displaced_;
 };
 
 // Declines a call that our checks refuse. Failures of the device are not a matter of coverage.
@@ -69,18 +88,16 @@ at::Tensor unless_refused(Call call) {
 class Overrides {
  public:
   // AtenOp is one of the structs in at::_ops, which carry an op's name and C++ signature.
-  template <class AtenOp, class Ours>
-  void add(c10::DispatchKey key, Ours ours) {
-    const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(AtenOp::name, AtenOp::overload_name);
-    library_.impl(c10::toString(op.operator_name()).c_str(), key,
-                  Override<typename AtenOp::schema, Ours>(op, key, ours));
+  template <class AtenOp, c10::DispatchKey Key, class Ours>
+  void add_for(Ours ours) {
+    Override<AtenOp, Key, Ours>::install(library_, ours);
   }
 
   template <class AtenOp, class Ours>
   void add(Ours ours) {
-    add<AtenOp>(c10::DispatchKey::CPU, ours);
+    add_for<AtenOp, c10::DispatchKey::CPU>(ours);
 #ifdef INDEXOPS_WITH_CUDA
-    add<AtenOp>(c10::DispatchKey::CUDA, ours);
+    add_for<AtenOp, c10::DispatchKey::CUDA>(ours);
 #endif
   }
 

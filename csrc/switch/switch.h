@@ -2,7 +2,7 @@
 
 namespace indexops {
 
-// Routes aten's ops to our kernels, or back. No op may be running on another thread meanwhile.
+// Routes aten's ops to our kernels, or back. 
 void set_overrides(bool on);
 
 }  // namespace indexops

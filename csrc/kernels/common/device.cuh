@@ -22,6 +22,7 @@ constexpr int kMaxSharedBytes = 48 * 1024;  // what every card grants without an
 
 inline void check(cudaError_t status) {
   if (status != cudaSuccess) {
+    cudaGetLastError();  // or PyTorch's next launch would report it again
     throw std::runtime_error(std::string("torch_indexops: CUDA error: ") + cudaGetErrorString(status));
   }
 }
@@ -32,12 +33,28 @@ inline bool is_capturing(cudaStream_t stream) {
   return status != cudaStreamCaptureStatusNone;
 }
 
+// From Hopper on, a kernel can be set up while the one before it drains, which saves a microsecond or so.
+constexpr int kArchitectures[] = {__CUDA_ARCH_LIST__};
+constexpr bool kLaunchesEarly = kArchitectures[0] >= 900;  // the list is sorted
+extern "C" __attribute__((visibility("default"))) int g_early;
+
+// Every kernel must call this before it touches global memory.
+__device__ __forceinline__ void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+}
+
 template <class Params>
 void launch(void (*kernel)(Params), int64_t blocks, int threads, int shared_bytes, cudaStream_t stream,
             const Params& params) {
   if (blocks > INT32_MAX) check(cudaErrorInvalidConfiguration);
-  kernel<<<static_cast<unsigned>(blocks), threads, shared_bytes, stream>>>(params);
-  check(cudaGetLastError());
+  cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), static_cast<size_t>(shared_bytes),
+                                  stream,       &early,        kLaunchesEarly && g_early};
+  void* arguments[] = {const_cast<Params*>(&params)};
+  check(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), arguments));
 }
 
 template <int Bytes>
@@ -65,6 +82,10 @@ __device__ __forceinline__ T load_readonly(const void* address) {
 template <class T>
 __device__ __forceinline__ void store(void* address, T value) {
   *static_cast<Bits<sizeof(T)>*>(address) = bit_cast<Bits<sizeof(T)>>(value);
+}
+
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // pointer + offset, hidden from the optimiser, which would otherwise keep a pointer per access alive across

@@ -15,6 +15,8 @@ using namespace cuda;
 constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kStepElements = kWarpSize * 32;
+constexpr int kListElements = 16 * kStepElements;  // the most that one list of hits spans
+constexpr int kListSlack = 512;                    // a list this long still takes another step
 static_assert(kSingleBlockElements == kWarps * kStepElements);
 constexpr int kFillRowsPerBlock = 8192;
 
@@ -176,8 +178,8 @@ __device__ __forceinline__ void write_rows(const Table& table, int64_t column_st
     };
     if (column == 0) {
       for_each_hit([&] { *cells = start + hits[i]; });
-    } else if (size > kStepElements) {
-      const int room = min(size - start, int64_t{2 * kStepElements});
+    } else if (size > kListElements) {
+      const int room = min(size - start, int64_t{2 * kListElements});
       for_each_hit([&] {
         const int hit = hits[i];
         *cells = hit < room ? start + hit : hit - room;
@@ -195,67 +197,90 @@ __device__ __forceinline__ void write_rows(const Table& table, int64_t column_st
   }
 }
 
-__device__ __forceinline__ void write(const WriteParams& p) {
-  // The set bits of a step are listed here first, so that adjacent lanes write adjacent rows.
-  __shared__ uint16_t all_hits[kWarps][kStepElements];
-  uint16_t* hits = all_hits[threadIdx.x / kWarpSize];
-  const Table& table = p.table;
+// Lists the set bits of a step, in order, and returns their number.
+__device__ __forceinline__ int list_hits(uint16_t* hits, unsigned bits, int first_position) {
   const int lane = threadIdx.x % kWarpSize;
-  const Stretch stretch(p.chunks, p.elements);
-  const auto bitmap_word = [&](int64_t step) {
-    return step < stretch.end ? p.chunks.bitmap[step * kWarpSize + lane] : 0;
-  };
-  unsigned next_bits = bitmap_word(stretch.first);
-  const Counts counts(p.chunks);
-  int64_t row = counts.before;
-#pragma unroll 1
-  for (int64_t step = stretch.first; step < stretch.end && row < table.rows; ++step) {
-    unsigned bits = next_bits;
-    next_bits = bitmap_word(step + 1);
-    if (!__any_sync(kWholeWarp, bits)) continue;
-    int slot = __popc(bits);
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const int lower = __shfl_up_sync(kWholeWarp, slot, distance);
-      if (lane >= distance) slot += lower;
-    }
-    const int found = __shfl_sync(kWholeWarp, slot, kWarpSize - 1);
-    while (bits) {
-      const int bit = 31 - __clz(bits);
-      hits[--slot] = lane * 32 + bit;
-      bits ^= 1u << bit;
-    }
-    __syncwarp();
-    const int wanted = min(int64_t{found}, table.rows - row);
-    const int64_t column_stride = p.table_fits_count ? counts.total : table.column_stride;
-    if (table.index_bytes == 8) {
-      write_rows<int64_t>(table, column_stride, hits, wanted, step * kStepElements, row);
-    } else {
-      write_rows<int32_t>(table, column_stride, hits, wanted, step * kStepElements, row);
-    }
-    row += found;
+  int end = __popc(bits);
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const int lower = __shfl_up_sync(kWholeWarp, end, distance);
+    if (lane >= distance) end += lower;
   }
-  const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  for (row = counts.total + thread; row < table.rows && !p.table_fits_count;
-       row += int64_t{gridDim.x} * kThreads) {
+#pragma unroll 1
+  for (uint16_t* slot = hits + end; bits;) {
+    const int bit = 31 - __clz(bits);
+    *--slot = first_position + lane * 32 + bit;
+    bits ^= 1u << bit;
+  }
+  return __shfl_sync(kWholeWarp, end, kWarpSize - 1);
+}
+
+__device__ __forceinline__ void fill_rows(const Table& table, int64_t first_row) {
+#pragma unroll 1
+  for (int64_t row = first_row; row < table.rows; row += int64_t{gridDim.x} * kThreads) {
+#pragma unroll 1
     for (int column = 0; column < table.columns; ++column) {
       store_index(table, table.data, row * table.row_stride + column * table.column_stride, table.fill);
     }
   }
+}
+
+__device__ __forceinline__ void write(const WriteParams& p) {
+  // The set bits of a few steps are listed here first, so that adjacent lanes write adjacent rows.
+  __shared__ uint16_t all_hits[kWarps][kStepElements + kListSlack];
+  uint16_t* hits = all_hits[threadIdx.x / kWarpSize];
+  const Table& table = p.table;
+  const int lane = threadIdx.x % kWarpSize;
+  const Stretch stretch(p.chunks, p.elements);
+  const int steps = max(stretch.end - stretch.first, int64_t{0});
+  const unsigned* bitmap = p.chunks.bitmap + stretch.first * kWarpSize + lane;
+  unsigned bits = steps > 0 ? *bitmap : 0;
+  const Counts counts(p.chunks);
+  const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (thread == 0 && table.count) store_index(table, table.count, 0, counts.total);
+  if (!p.table_fits_count) fill_rows(table, counts.total + thread);
+
+  const int64_t column_stride = p.table_fits_count ? counts.total : table.column_stride;
+  int64_t row = counts.before;
+#pragma unroll 1
+  for (int step = 0; step < steps && row < table.rows;) {
+    const int first_step = step;
+    int listed = 0;
+#pragma unroll 1
+    for (; step < min(steps, first_step + kListElements / kStepElements) && listed <= kListSlack; ++step) {
+      const unsigned next_bits = step + 1 < steps ? *(bitmap += kWarpSize) : 0;
+      if (__any_sync(kWholeWarp, bits))
+        listed += list_hits(hits + listed, bits, (step - first_step) * kStepElements);
+      bits = next_bits;
+    }
+    if (listed == 0) continue;
+    __syncwarp();
+    const int wanted = min(int64_t{listed}, table.rows - row);
+    const int64_t base = (stretch.first + first_step) * kStepElements;
+    if (table.index_bytes == 8) {
+      write_rows<int64_t>(table, column_stride, hits, wanted, base, row);
+    } else {
+      write_rows<int32_t>(table, column_stride, hits, wanted, base, row);
+    }
+    row += listed;
+  }
 }
 
 template <class Word>
 __global__ void __launch_bounds__(kThreads) nonzero_scan_kernel(const __grid_constant__ ScanParams p) {
+  wait_for_earlier_kernels();
   scan<Word>(p);
 }
 
-__global__ void __launch_bounds__(kThreads, 8) nonzero_write_kernel(const __grid_constant__ WriteParams p) {
+extern "C" int g_nz;
+template <int B> __global__ void __launch_bounds__(kThreads, B) nonzero_write_kernel(const __grid_constant__ WriteParams p) {
+  wait_for_earlier_kernels();
   write(p);
 }
 
 template <class Word>
 __global__ void __launch_bounds__(kThreads)
     nonzero_single_block_kernel(const __grid_constant__ FusedParams p) {
+  wait_for_earlier_kernels();
   scan<Word>(p.scan);
   __syncthreads();
   write(p.write);
@@ -320,7 +345,7 @@ void CudaScan::write(const Table& table) {
   }
   if (!scanned_) launch_scan({input_, chunks_, nullptr}, context_.stream);
   KernelLog::note("nonzero_write_kernel", table.index_bytes);
-  launch(nonzero_write_kernel, std::max<int64_t>(chunks_.blocks, fill_blocks), kThreads, 0, context_.stream,
+  launch(g_nz==8?nonzero_write_kernel<8>:g_nz==6?nonzero_write_kernel<6>:nonzero_write_kernel<4>, std::max<int64_t>(chunks_.blocks, fill_blocks), kThreads, 0, context_.stream,
          WriteParams{table, chunks_, input_.elements});
 }
 

@@ -125,6 +125,7 @@ __device__ __forceinline__ void fill_span(const StreamParams& p, const WarpSpan<
 
 template <class Word, bool InPlace>
 __global__ void __launch_bounds__(kStreamThreads) replace_kernel(const __grid_constant__ StreamParams p) {
+  wait_for_earlier_kernels();
   const WarpSpan<Word> span(p);
   const bool dense = span.first() + kWarpSize * kLaneWords <= p.dense_words;
   if constexpr (InPlace) {

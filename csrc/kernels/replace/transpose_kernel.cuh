@@ -37,6 +37,18 @@ __device__ __forceinline__ uint4 load_edge_pack(const char* address, const char*
   return bit_cast<uint4>(bytes);
 }
 
+__device__ __forceinline__ void list_target_places(const TransposePlan& plan, const SharedMemory& shared) {
+#pragma unroll 1
+  for (int run = kTransposeThreads - 1 - threadIdx.x; run < plan.target_runs.count;
+       run += kTransposeThreads) {
+    shared.at<Place>(plan.target_places)[run] = place_of(plan.target_runs, run);
+  }
+#pragma unroll 1
+  for (int word = threadIdx.x; word < plan.target_run.count; word += kTransposeThreads) {
+    shared.at<int>(plan.word_places)[word + (word >> 5)] = place_of(plan.target_run, word).shared;
+  }
+}
+
 template <class Word, bool AtEdge>
 __device__ __forceinline__ void load_runs(const TransposeParams& p, const SharedMemory& shared,
                                           const char* tile) {
@@ -46,7 +58,7 @@ __device__ __forceinline__ void load_runs(const TransposeParams& p, const Shared
   const int total = plan.source_runs.count * plan.source_run_packs.value();
   const int shift = reinterpret_cast<uintptr_t>(tile) % kPackBytes;
 #pragma unroll 1
-  for (int first = threadIdx.x; first < total; first += kAhead * kTransposeThreads) {
+  for (int first = threadIdx.x; first < max(total, kTransposeThreads); first += kAhead * kTransposeThreads) {
     uint4 packs[kAhead];
     unsigned offsets[kAhead];
 #pragma unroll
@@ -60,6 +72,7 @@ __device__ __forceinline__ void load_runs(const TransposeParams& p, const Shared
       const char* address = tile + place.global * sizeof(Word) + static_cast<int>(offsets[i] - start);
       packs[i] = AtEdge ? load_edge_pack(address, p.source, p.source_end) : load_readonly<uint4>(address);
     }
+    if (first < kTransposeThreads) list_target_places(plan, shared);  // while the first loads are under way
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) {
       if (first + i * kTransposeThreads >= total) break;
@@ -114,8 +127,9 @@ __device__ __forceinline__ void store_runs(const TransposeParams& p, const Share
 }
 
 template <class Word, bool Aligned>
-__global__ void __launch_bounds__(kTransposeThreads, 8)
+__global__ void __launch_bounds__(kTransposeThreads, sizeof(Word) == 1 ? 8 : 10)
     replace_transposing_kernel(const __grid_constant__ TransposeParams p) {
+  wait_for_earlier_kernels();
   const TransposePlan& plan = p.plan;
   const SharedMemory shared;
   for (int run = threadIdx.x; run < plan.source_runs.count; run += kTransposeThreads) {
@@ -141,13 +155,8 @@ __global__ void __launch_bounds__(kTransposeThreads, 8)
     const bool at_edge =
         tile - kPackBytes < p.source || tile + last_run + plan.source_run_bytes + kPackBytes > p.source_end;
     at_edge ? load_runs<Word, true>(p, shared, tile) : load_runs<Word, false>(p, shared, tile);
-  }
-  for (int run = kTransposeThreads - 1 - threadIdx.x; run < plan.target_runs.count;
-       run += kTransposeThreads) {
-    shared.at<Place>(plan.target_places)[run] = place_of(plan.target_runs, run);
-  }
-  for (int word = threadIdx.x; word < plan.target_run.count; word += kTransposeThreads) {
-    shared.at<int>(plan.word_places)[word + (word >> 5)] = place_of(plan.target_run, word).shared;
+  } else {
+    list_target_places(plan, shared);
   }
   __syncthreads();
   store_runs<Word, Aligned>(p, shared, reinterpret_cast<uintptr_t>(tile) % kPackBytes, position);

@@ -3,13 +3,11 @@
 #include <array>
 
 namespace indexops::replace {
-extern "C" {
-__attribute__((visibility("default"))) int g_tile_bytes = 16 * 1024;
-}
 namespace {
 
 constexpr int kSharedLimit = 46 * 1024;
 constexpr int kMinBlocks = 512;
+constexpr int kTileBytes = 8192;  // doubled if that leaves the runs short
 constexpr int kMinTileBytes = 4096;
 constexpr int kSectorBytes = 32;
 constexpr int64_t kMinProblemBytes = 256 * 1024;  // below this, the tables cost more than scattered reads
@@ -46,10 +44,13 @@ class Planner {
   }
 
   TransposePlan plan() {
-    const int64_t tile_bytes =
-        std::clamp<int64_t>(problem_.words() * word_ / kMinBlocks, kMinTileBytes, g_tile_bytes);
-    while (grow(tile_bytes)) {
-    }
+    const auto grow_to = [&](int64_t bytes) {
+      while (grow(std::clamp<int64_t>(problem_.words() * word_ / kMinBlocks, kMinTileBytes, bytes))) {
+      }
+    };
+    grow_to(kTileBytes);
+    if (std::min(run_of(source_order_).words, run_of(target_order_).words) * word_ < kLongRunBytes)
+      grow_to(2 * kTileBytes);
     for (int axis = 0; axis < problem_.rank; ++axis) even_out(axis);
     TransposePlan plan = lay_out();
     while (plan.shared_bytes > kSharedLimit) {  // short runs need much padding and long tables

@@ -1,6 +1,7 @@
 // Chooses the CUDA kernels for a blend: one launch of the tile kernel, after a pass for each axis that it
 // cannot take.
 #include "kernels/resize/long_axis_kernel.cuh"
+#include "kernels/resize/pixel_kernel.cuh"
 #include "kernels/resize/table_cache.cuh"
 #include "kernels/resize/tile_kernel.cuh"
 
@@ -48,8 +49,11 @@ void blend(Problem problem, Context& context) {
     launch_long_axis(pass, axis, table, context.stream);
     if (last) return;
   }
-  launch_tiles(problem, device_tables<Real>(problem.axes, context).data(), plan_tiles(problem),
-               context.stream);
+  const auto tables = device_tables<Real>(problem.axes, context);
+  if constexpr (std::is_same_v<Real, float>) {
+    if (suits_pixel_kernel(problem)) return launch_pixels(problem, tables.data(), context.stream);
+  }
+  launch_tiles(problem, tables.data(), plan_tiles(problem), context.stream);
 }
 
 }  // namespace

@@ -48,6 +48,7 @@ __device__ Real sum_taps(const T* source, int64_t stride, const TapTable<Real>& 
 
 template <class Real>
 __global__ void resize_long_axis_kernel(const __grid_constant__ LongAxisParams<Real> p) {
+  wait_for_earlier_kernels();
   __shared__ Real partial_sums[kLongAxisThreads];
   const int lane = threadIdx.x % p.lanes, share = threadIdx.x / p.lanes;
   int64_t index = int64_t{blockIdx.x} * p.lanes + lane, source_offset = 0, target_offset = 0;

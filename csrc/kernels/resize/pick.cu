@@ -32,6 +32,7 @@ constexpr int kThreadWords = sizeof(Word) == 1 ? 8 : kPackBytes / sizeof(Word);
 // Width words are stored at once; a thread's stores are a whole number of lanes apart.
 template <class Word, int Width>
 __global__ void resize_pick_kernel(const __grid_constant__ PickParams p) {
+  wait_for_earlier_kernels();
   constexpr int kWords = kThreadWords<Word>, kPacks = kWords / Width;
   int64_t run = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   const int64_t first_word = p.lanes.peel(run) * Width, pack_step = p.lanes.value() * Width;

@@ -47,6 +47,7 @@ struct BuildParams {
 
 template <class Real>
 __global__ void build_tap_tables_kernel(const __grid_constant__ BuildParams<Real> params) {
+  wait_for_earlier_kernels();
   int64_t block = blockIdx.x;
   const auto* job = params.jobs;
   for (; block >= job->window_blocks + job->weight_blocks; ++job)

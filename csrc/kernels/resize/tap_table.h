@@ -31,13 +31,17 @@ struct AxisMap {
   // the axis, so a size never seen before is planned as quickly as any other.
   int span(int targets) const {
     if (is_identity()) return std::min(targets, source_size());
-    const double rounding = (rule.input_size + rule.support()) * 0x1p-20;  // of two float coordinates
-    const double reach = rule.support() + rounding;
+    // By how much the float roundings of two coordinates can stretch their distance. Area's are integers.
+    const double precision = rule.filter == Filter::kArea ? 0x1p-40 : rule.antialias ? 0x1p-21 : 0x1p-22;
+    const double reach = rule.support() + (rule.input_size + rule.support()) * precision;
     const double extent = transposed ? (targets - 1 + reach) / rule.step : (targets - 1) * rule.step + reach;
     return static_cast<int>(std::min<double>(extent + 1, source_size()));
   }
 
-  int max_taps() const { return span(1); }
+  int max_taps() const {
+    const bool is_fixed = !transposed && !rule.antialias && rule.filter != Filter::kArea;
+    return is_fixed ? usual_taps() : span(1);
+  }
 
   // The number of taps of all but the few windows that rounding lengthens.
   int usual_taps() const {

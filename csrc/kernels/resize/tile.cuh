@@ -2,7 +2,7 @@
 // data.
 #pragma once
 
-#include "kernels/common/device.cuh"
+#include "kernels/resize/table_cache.cuh"
 #include "kernels/resize/tile_plan.h"
 
 namespace indexops::resize {
@@ -21,22 +21,20 @@ struct TileParams {
   Divisor<int64_t> target_slices, image_planes;
 };
 
-// A row of the source, with its weight in each line of a bundle: the depth and height taps, multiplied out.
-template <class Real, int Bundle>
+// A row of the source that is summed into a loaded line: its depth and height taps, multiplied out.
+template <class Real>
 struct alignas(2 * sizeof(Real)) SourceTap {
-  Pack<Real, Bundle> weights;
-  int offset;  // in elements from the bundle's start
+  int offset;  // in elements from the line's start
+  Real weight;
 };
 
-// Adjacent loaded lines of one slab, which a thread sums together so that the rows they share are read once.
-struct alignas(16) SourceBundle {
+struct alignas(16) SourceLine {
   const char* start;
-  uint16_t first_tap, taps;  // in the tile's list
-  uint16_t first_line;
-  uint8_t lines;
-  uint8_t shared_taps;  // that the bundle before also reads
+  int first_tap;  // in the tile's list
+  uint16_t taps;
+  uint16_t shared_taps;  // that the line before also reads
 };
-static_assert(sizeof(SourceBundle) == kSourceBundleBytes);
+static_assert(sizeof(SourceLine) == kSourceLineBytes);
 
 // The resampled lines that make one target line, with the first Held weights.
 template <class Real, int Held>
@@ -50,33 +48,14 @@ struct Tile {
   int first_row, first_column;
   int slabs, rows, columns, channels;
   int first_source_row, loaded_rows;  // per slab
-  int slab_bundles;
-int first_source_column;
+  int first_source_column;
   int lead, loaded_width;  // elements loaded before the first source column, and in all
   SharedMemory shared;
 
   __device__ int loaded_lines() const { return slabs * loaded_rows; }
-  __device__ int bundles() const { return slabs * slab_bundles; }
-__device__ int target_lines() const { return slabs * rows; }
+  __device__ int target_lines() const { return slabs * rows; }
   __device__ int target_width() const { return columns * channels; }
 };
-
-template <class Real>
-__device__ __forceinline__ Window window_of(const TapTable<Real>& table, int target) {
-  return load_readonly<Window>(table.windows + target);
-}
-
-// The weights of taps 2 * pair and 2 * pair + 1. A tile's tables are ordered by pair.
-template <class Real>
-__device__ __forceinline__ auto weights_of(const TapTable<Real>& table, int target, int pair) {
-  return load_readonly<typename TapTable<Real>::Pair>(table.pairs + (target + pair * table.pair_stride));
-}
-
-template <class Real>
-__device__ __forceinline__ Real weight_of(const TapTable<Real>& table, int target, int tap) {
-  const auto pair = weights_of(table, target, tap >> 1);
-  return tap & 1 ? pair.weights[1] : pair.weights[0];
-}
 
 template <class Real>
 __device__ __forceinline__ Window covered_by(const TapTable<Real>& table, int first_target, int targets) {
@@ -84,7 +63,7 @@ __device__ __forceinline__ Window covered_by(const TapTable<Real>& table, int fi
   return {first, window_of(table, first_target + targets - 1).end() - first};
 }
 
-template <int Held, int Bundle, class Real>
+template <int Held, class Real>
 __device__ __forceinline__ Tile locate_tile(const TileParams<Real>& p) {
   const TileShape& shape = p.plan.shape;
   Tile tile;
@@ -105,7 +84,6 @@ __device__ __forceinline__ Tile locate_tile(const TileParams<Real>& p) {
   const Window rows = Held > 0 ? covered_by(p.height, tile.first_row, tile.rows) : Window{0, tile.rows};
   tile.first_source_row = rows.first;
   tile.loaded_rows = rows.count;
-tile.slab_bundles = ceil_div<unsigned>(rows.count, Bundle);
   return tile;
 }
 
@@ -129,83 +107,71 @@ __device__ __forceinline__ Slab locate_slab(const TileParams<Real>& p, const Til
   return {index, channel + tile.first_channel, slice};
 }
 
-// The source rows of a slab's bundle. If rows grow, no height taps are summed while loading.
-template <int Held, int Bundle, class Real>
-__device__ __forceinline__ Window rows_of(const TileParams<Real>& p, const Tile& tile, int bundle) {
-  if constexpr (Held > 0) return {tile.first_source_row + bundle, 1};
-  if constexpr (Bundle == 1) return window_of(p.height, tile.first_row + bundle);
-  return covered_by(p.height, tile.first_row + bundle * Bundle, min(Bundle, tile.rows - bundle * Bundle));
+// The height taps that are summed while loading: none if rows grow.
+template <int Held, class Real>
+__device__ __forceinline__ Window loaded_rows_of(const TileParams<Real>& p, const Tile& tile, int row) {
+  return Held == 0 ? window_of(p.height, tile.first_row + row) : Window{tile.first_source_row + row, 1};
 }
 
 // All the index arithmetic that depends on a line happens here, once, instead of in every thread on the line.
-template <int Held, int Bundle, class Real>
-__device__ __forceinline__ void describe_source_bundles(const TileParams<Real>& p, const Tile& tile) {
-#pragma unroll 1
-  for (int index = threadIdx.x; index < tile.bundles(); index += blockDim.x) {
-    int slab = index;
-    const int bundle = SmallDivisor(tile.slab_bundles).peel(slab);
+template <int Held, class Real>
+__device__ __forceinline__ void describe_source_lines(const TileParams<Real>& p, const Tile& tile) {
+  const SmallDivisor rows_per_slab(tile.loaded_rows);
+  for (int line = threadIdx.x; line < tile.loaded_lines(); line += blockDim.x) {
+    int slab = line;
+    const int row = rows_per_slab.peel(slab);
     const Slab place = locate_slab(p, tile, slab);
     const Window slices = p.has_depth ? window_of(p.depth, place.slice) : Window{place.slice, 1};
-    const Window rows = rows_of<Held, Bundle>(p, tile, bundle);
+    const Window rows = loaded_rows_of<Held>(p, tile, row);
     int shared_taps = 0;
-    if (Held == 0 && bundle > 0 && !p.has_depth) {
-      shared_taps = max(0, window_of(p.height, tile.first_row + bundle * Bundle - 1).end() - rows.first);
+    if (Held == 0 && row > 0 && !p.has_depth) {
+      shared_taps = max(0, loaded_rows_of<Held>(p, tile, row - 1).end() - rows.first);
     }
-    const int list = Held > 0 ? slab : p.has_depth ? index : bundle;
+    const int list = Held > 0 ? slab : p.has_depth ? line : row;
     const char* start = place.address(p.source, slices.first, rows.first, tile.first_source_column);
-    tile.shared.at<SourceBundle>(0)[index] = {start - tile.lead * p.source.element_bytes,
-                                              static_cast<uint16_t>(list * p.plan.list_taps),
-                                              static_cast<uint16_t>(slices.count * rows.count),
-                                              static_cast<uint16_t>(slab * tile.loaded_rows + bundle * Bundle),
-                                              static_cast<uint8_t>(min(Bundle, tile.loaded_rows - bundle * Bundle)),
-                                              static_cast<uint8_t>(shared_taps)};
+    tile.shared.at<SourceLine>(0)[line] = {
+        start - tile.lead * p.source.element_bytes, list * p.plan.list_taps,
+        static_cast<uint16_t>(slices.count * rows.count), static_cast<uint16_t>(shared_taps)};
   }
 }
 
-// Bundles share a list of taps if they differ only in their plane, or, when rows grow, only in their row.
-template <int Held, int Bundle, class Real>
+// Lines share a list of taps if they differ only in their plane, or, when rows grow, only in their row.
+template <int Held, class Real>
 __device__ __forceinline__ void list_source_taps(const TileParams<Real>& p, const Tile& tile) {
-  const int lists = Held > 0 ? tile.slabs : p.has_depth ? tile.bundles() : tile.slab_bundles;
-  // The first warp is busy with the bundles, so it comes last.
+  const int lists = Held > 0 ? tile.slabs : p.has_depth ? tile.loaded_lines() : tile.rows;
+  // The first warp is busy with the source lines, so it comes last.
   int item = threadIdx.x >= kWarpSize ? threadIdx.x - kWarpSize : threadIdx.x + blockDim.x - kWarpSize;
-#pragma unroll 1
   for (; item < lists * p.plan.list_taps; item += blockDim.x) {
-    int slab = item, tap = p.list_taps.peel(slab);
-    const int bundle = Held > 0 ? 0 : p.has_depth ? SmallDivisor(tile.slab_bundles).peel(slab) : slab;
-    const Window rows = rows_of<Held, Bundle>(p, tile, bundle);
-    if (tap >= rows.count && (rows.count == 0 || !p.has_depth)) continue;
-    SourceTap<Real, Bundle> entry{};
-    Real scale = 1;
+    int list = item, tap = p.list_taps.peel(list);
+    SourceTap<Real> entry{0, 1};
+    int row = list, slab = list, rows = 1;
+    if constexpr (Held == 0) {
+      if (p.has_depth) row = SmallDivisor(tile.rows).peel(slab);
+      rows = window_of(p.height, tile.first_row + row).count;
+      if (tap >= rows && (rows == 0 || !p.has_depth)) continue;
+    }
     if (p.has_depth) {
       int depth_tap = tap;
-      tap = SmallDivisor(rows.count).peel(depth_tap);
+      tap = SmallDivisor(rows).peel(depth_tap);
       const int slice = locate_slab(p, tile, slab).slice;
       if (depth_tap >= window_of(p.depth, slice).count) continue;
-      entry.offset = depth_tap * static_cast<int>(p.source.strides[kDepth]);
-      entry.weights.values[0] = scale = weight_of(p.depth, slice, depth_tap);
+      entry = {depth_tap * static_cast<int>(p.source.strides[kDepth]), weight_of(p.depth, slice, depth_tap)};
     }
     if constexpr (Held == 0) {
       entry.offset += tap * static_cast<int>(p.source.strides[kHeight]);
-#pragma unroll
-      for (int line = 0; line < Bundle; ++line) {
-        const int row = tile.first_row + min(bundle * Bundle + line, tile.rows - 1);
-        const Window own = Bundle == 1 ? rows : window_of(p.height, row);
-        const unsigned own_tap = rows.first + tap - own.first;
-        entry.weights.values[line] = own_tap < own.count ? scale * weight_of(p.height, row, own_tap) : 0;
-      }
+      entry.weight *= weight_of(p.height, tile.first_row + row, tap);
     }
-    tile.shared.at<SourceTap<Real, Bundle>>(p.plan.shared.source_taps)[item] = entry;
+    tile.shared.at<SourceTap<Real>>(p.plan.shared.source_taps)[item] = entry;
   }
 }
 
 template <int Held, class Real>
 __device__ __forceinline__ void describe_target_lines(const TileParams<Real>& p, const Tile& tile) {
-  
+  const SmallDivisor rows_per_slab(tile.rows);
   // From the last thread down, so that other warps describe the source lines meanwhile.
-  #pragma unroll 1
-for (int line = blockDim.x - 1 - threadIdx.x; line < tile.target_lines(); line += blockDim.x) {
+  for (int line = blockDim.x - 1 - threadIdx.x; line < tile.target_lines(); line += blockDim.x) {
     int slab = line;
-    const int row = SmallDivisor(tile.rows).peel(slab);
+    const int row = rows_per_slab.peel(slab);
     const Slab place = locate_slab(p, tile, slab);
     tile.shared.at<char*>(p.plan.shared.target_lines)[line] =
         place.address(p.target, place.slice, tile.first_row + row, tile.first_column);

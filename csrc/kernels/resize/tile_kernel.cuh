@@ -46,7 +46,7 @@ __device__ __forceinline__ void resample_width(const TileParams<Real>& p, const 
       } else if (taps.count == 1) {
         add(0, head.weights[0]);
       }
-auto next = second;
+      auto next = second;
 #pragma unroll 1
       for (int tap = 2; tap < taps.count; tap += 2) {
         const auto pair = next;
@@ -159,23 +159,24 @@ __device__ __forceinline__ void blend_rows(const TileParams<Real>& p, const Tile
   }
 }
 
-template <class Real, int Held, int Bundle>
-__global__ void __launch_bounds__(kMaxTileThreads, sizeof(Real) == 4 && Held < 4 && Bundle == 1 ? 4 : 3)
+template <class Real, int Held>
+__global__ void __launch_bounds__(kMaxTileThreads, sizeof(Real) == 4 && Held < 4 ? 4 : 3)
     resize_tile_kernel(const __grid_constant__ TileParams<Real> p) {
-  const Tile tile = locate_tile<Held, Bundle>(p);
-  describe_source_bundles<Held, Bundle>(p, tile);
-  if (Held == 0 || p.has_depth) list_source_taps<Held, Bundle>(p, tile);
+  wait_for_earlier_kernels();
+  const Tile tile = locate_tile<Held>(p);
+  describe_source_lines<Held>(p, tile);
+  if (Held == 0 || p.has_depth) list_source_taps<Held>(p, tile);
   describe_target_lines<Held>(p, tile);
   __syncthreads();
   with_storage<Real>(p.source.type, [&](auto sample) {
     using T = decltype(sample);
-    if (p.plan.prefetch_step > 0) prefetch_lines<Bundle, T>(p, tile, Held == 0 || p.has_depth);
+    if (p.plan.prefetch_step > 0) prefetch_lines<T>(p, tile, Held == 0 || p.has_depth);
     constexpr int kWidest = sizeof(T) <= 2 ? 8 : kPackBytes / sizeof(T);
-    if (p.plan.source_pack == kWidest) return load_lines<Held, Bundle, T, kWidest>(p, tile);
+    if (p.plan.source_pack == kWidest) return load_lines<Held, T, kWidest>(p, tile);
     if constexpr (sizeof(T) <= 2) {
-      if (p.plan.source_pack == 2) return load_lines<Held, Bundle, T, 2>(p, tile);
+      if (p.plan.source_pack == 2) return load_lines<Held, T, 2>(p, tile);
     }
-    load_lines<Held, Bundle, T, 1>(p, tile);
+    load_lines<Held, T, 1>(p, tile);
   });
   __syncthreads();
   if constexpr (Held == 0) {
@@ -212,11 +213,9 @@ void launch_tiles(const Problem& problem, const TapTable<Real>* tables, const Ti
   p.row_tiles = Divisor<int>(ceil_div(p.target_rows, shape.rows));
   const int64_t blocks =
       ceil_div(p.slabs, shape.slabs) * p.row_tiles.value() * p.column_tiles.value() * p.channel_tiles.value();
-  constexpr int kBundle = sizeof(Real) == 4 ? kBundleLines : 1;
-  const auto kernel = plan.held_rows == 4   ? resize_tile_kernel<Real, 4, 1>
-                      : plan.held_rows == 2 ? resize_tile_kernel<Real, 2, 1>
-                      : plan.bundle > 1     ? resize_tile_kernel<Real, 0, kBundle>
-                                            : resize_tile_kernel<Real, 0, 1>;
+  const auto kernel = plan.held_rows == 0   ? resize_tile_kernel<Real, 0>
+                      : plan.held_rows == 2 ? resize_tile_kernel<Real, 2>
+                                            : resize_tile_kernel<Real, 4>;
   KernelLog::note("resize_tile_kernel",
                   plan.held_rows ? plan.target_pack * problem.target.element_bytes
                                  : plan.source_pack * problem.source.element_bytes,

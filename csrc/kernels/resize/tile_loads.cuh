@@ -6,22 +6,22 @@
 namespace indexops::resize {
 
 // Starts every read of the tile at once. The loads that follow then wait for the L2 cache, not for memory.
-template <int Bundle, class T, class Real>
+template <class T, class Real>
 __device__ __forceinline__ void prefetch_lines(const TileParams<Real>& p, const Tile& tile, bool has_taps) {
   const int step = p.plan.prefetch_step;
   const int segments = SmallDivisor(step).divide(tile.loaded_width + step - 1);
   const SmallDivisor segments_per_line(segments);
   const RowOffsets offset_of(p.source, tile, p.plan.source_is_flat);
 #pragma unroll 1
-  for (int item = threadIdx.x; item < segments * tile.bundles(); item += blockDim.x) {
+  for (int item = threadIdx.x; item < segments * tile.loaded_lines(); item += blockDim.x) {
     int index = item;
     const int offset = offset_of(segments_per_line.peel(index) * step);
-    const SourceBundle bundle = tile.shared.at<SourceBundle>(0)[index];
-    const T* start = reinterpret_cast<const T*>(bundle.start) + offset;
-    const auto* taps = tile.shared.at<SourceTap<Real, Bundle>>(p.plan.shared.source_taps) + bundle.first_tap;
+    const SourceLine line = tile.shared.at<SourceLine>(0)[index];
+    const T* start = reinterpret_cast<const T*>(line.start) + offset;
+    const auto* taps = tile.shared.at<SourceTap<Real>>(p.plan.shared.source_taps) + line.first_tap;
 #pragma unroll 1
-    for (int tap = bundle.shared_taps; tap < bundle.taps; ++tap) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(start + (has_taps ? taps[tap].offset : 0)));
+    for (int tap = line.shared_taps; tap < line.taps; ++tap) {
+      prefetch(start + (has_taps ? taps[tap].offset : 0));
     }
   }
 }
@@ -40,21 +40,20 @@ struct RowShare {
   }
 
   template <class Real>
-  __device__ void widen_into(Real* values) const {
+  __device__ void add_to(Real* sums, Real weight) const {
 #pragma unroll
-    for (int i = 0; i < Width * Packs; ++i) values[i] = widen<Real>(packs[i / Width], i % Width);
+    for (int i = 0; i < Width * Packs; ++i) sums[i] += weight * widen<Real>(packs[i / Width], i % Width);
   }
 };
 
 // Ahead rows are loaded before the first is used.
-template <int Ahead, int Width, int Packs, int Bundle, class T, class Real>
-__device__ __forceinline__ void add_rows(Real (&sums)[Bundle][Width * Packs], const T* start, const int (&offsets)[Packs],
-                                         const SourceTap<Real, Bundle>* list, int count) {
+template <int Ahead, int Width, int Packs, class T, class Real>
+__device__ __forceinline__ void add_rows(Real* sums, const T* start, const int (&offsets)[Packs],
+                                         const SourceTap<Real>* list, int count) {
 #pragma unroll 1
   for (; count > 0; count -= Ahead, list += Ahead) {
-    using Taps = Pack<SourceTap<Real, Bundle>, Ahead>;
-    // The taps of single lines come in one wide read; a bundle's weights wait until they are needed.
-    std::conditional_t<Bundle == 1, const Taps, const Taps&> taps = *reinterpret_cast<const Taps*>(list);
+    using Taps = Pack<SourceTap<Real>, Ahead>;
+    const Taps taps = *reinterpret_cast<const Taps*>(list);
     RowShare<T, Width, Packs> rows[Ahead];
 #pragma unroll
     for (int k = 0; k < Ahead; ++k) {
@@ -63,29 +62,21 @@ __device__ __forceinline__ void add_rows(Real (&sums)[Bundle][Width * Packs], co
 #pragma unroll
     for (int k = 0; k < Ahead; ++k) {
       if (k > 0 && k >= count) break;
-      const Pack<Real, Bundle> weights = taps.values[k].weights;
-      Real values[Width * Packs];
-      rows[k].widen_into(values);
-#pragma unroll
-      for (int line = 0; line < Bundle; ++line) {
-        if (Bundle > 1 && weights.values[line] == 0) continue;  // a row outside a line's window must not bring a NaN
-#pragma unroll
-        for (int i = 0; i < Width * Packs; ++i) sums[line][i] += weights.values[line] * values[i];
-      }
+      rows[k].add_to(sums, taps.values[k].weight);
     }
   }
 }
 
-template <int Held, int Bundle, class T, int Width, class Real>
+template <int Held, class T, int Width, class Real>
 __device__ __forceinline__ void load_lines(const TileParams<Real>& p, const Tile& tile) {
-  constexpr int kElements = lane_elements(sizeof(T), Width), kPacks = kElements / Width;
+  constexpr int kElements = std::min<int>({4 * Width, 8, kPackBytes / sizeof(T)}), kPacks = kElements / Width;
   constexpr int kAhead = Held > 0 || kPacks > 2 ? 2 : 4;
-  const int lanes = ceil_div(tile.loaded_width, kElements);
+  const int lanes = ceil_div(tile.loaded_width, kElements), lines = tile.loaded_lines();
   const SmallDivisor lanes_per_line(lanes);
-  const int bundle_step = max(1, lanes_per_line.divide(blockDim.x));
+  const int line_step = max(1, lanes_per_line.divide(blockDim.x));
   const RowOffsets offset_of(p.source, tile, p.plan.source_is_flat);
 #pragma unroll 1
-  for (int item = threadIdx.x; item < lanes * bundle_step; item += blockDim.x) {
+  for (int item = threadIdx.x; item < lanes * line_step; item += blockDim.x) {
     int index = item;
     const int lane = lanes_per_line.peel(index);
     // A pack past the row's end repeats the thread's first, which is simpler than leaving it out.
@@ -98,26 +89,23 @@ __device__ __forceinline__ void load_lines(const TileParams<Real>& p, const Tile
       cells[i] = skewed(element);
     }
 #pragma unroll 1
-    for (; index < tile.bundles(); index += bundle_step) {
-      const SourceBundle bundle = tile.shared.at<SourceBundle>(0)[index];
-      const T* start = advance(reinterpret_cast<const T*>(bundle.start), offsets[0]);
-      Real sums[Bundle][kElements] = {};
+    for (; index < lines; index += line_step) {
+      const SourceLine line = tile.shared.at<SourceLine>(0)[index];
+      const T* start = advance(reinterpret_cast<const T*>(line.start), offsets[0]);
+      Real sums[kElements] = {};
       if (Held == 0 || p.has_depth) {
-        const auto* list = tile.shared.at<SourceTap<Real, Bundle>>(p.plan.shared.source_taps) + bundle.first_tap;
-        add_rows<kAhead, Width>(sums, start, offsets, list, bundle.taps);
+        const auto* list = tile.shared.at<SourceTap<Real>>(p.plan.shared.source_taps) + line.first_tap;
+        add_rows<kAhead, Width>(sums, start, offsets, list, line.taps);
       } else {
         RowShare<T, Width, kPacks> row;
         row.load(start, offsets);
-        row.widen_into(sums[0]);
-      }
 #pragma unroll
-      for (int member = 0; member < Bundle; ++member) {
-        if (member > 0 && member >= bundle.lines) break;
-        const unsigned line = bundle.first_line + member;
-        Real* loaded = tile.shared.at<Real>(p.plan.shared.loaded) + line / kGroupLines * p.plan.shared.group_pitch + line % kGroupLines;
-#pragma unroll
-        for (int i = 0; i < kElements; ++i) loaded[cells[i / Width] + i % Width * kColumnPitch] = sums[member][i];
+        for (int i = 0; i < kElements; ++i) sums[i] = widen<Real>(row.packs[i / Width], i % Width);
       }
+      Real* loaded =
+          tile.shared.at<Real>(p.plan.shared.loaded) + (index >> 3) * p.plan.shared.group_pitch + (index & 7);
+#pragma unroll
+      for (int i = 0; i < kElements; ++i) loaded[cells[i / Width] + i % Width * kColumnPitch] = sums[i];
     }
   }
 }

@@ -4,14 +4,13 @@
 #include <stdexcept>
 
 #include "kernels/common/words.h"
+#include "kernels/resize/tile_tuning.h"
 
 namespace indexops::resize {
 namespace {
 
 constexpr int kSharedLimit = 48 * 1024;
 constexpr int kMaxWholeChannels = 160;
-constexpr int kMaxBundleTaps = 256;
-constexpr int kMinBlocks = 1056;  // eight for each multiprocessor of an H100
 constexpr int kMaxTileColumns = 2048;
 
 // Sources read per target: a shrink without antialias skips some.
@@ -44,12 +43,7 @@ class Planner {
     slabs_ =
         problem.batch * (plan_.channels_inside ? 1 : problem.channels) * problem.axes[kDepth].target_size();
     plan_.threads = tuning.threads;
-    const int depth_taps = problem.axes[kDepth].max_taps();
-    const int64_t bundle_reach = height_.span(kBundleLines) * problem.source.strides[kHeight];
-    const bool bundles = tuning.bundle > 1 && !holds_rows && !problem.is_double() && height_.target_size() > 2 &&
-                         depth_taps * height_.span(kBundleLines) <= kMaxBundleTaps && bundle_reach <= kMaxRowOffset;
-    plan_.bundle = bundles ? kBundleLines : 1;
-    plan_.list_taps = round_up(depth_taps * (holds_rows ? 1 : height_.span(plan_.bundle)), 2);
+    plan_.list_taps = round_up(problem.axes[kDepth].max_taps() * (holds_rows ? 1 : height_.max_taps()), 2);
   }
 
   TilePlan plan() {
@@ -77,7 +71,7 @@ class Planner {
     // Neighbouring tiles both load the sources that their windows share, so a tile is several times that
     // wide.
     const double shared_columns = std::max(0.0, width_.usual_taps() - step) / step;
-    const double columns = std::max(elements / (shape.channels * std::max(step, 1.0)) - (step >= 1 && elements < width_.source_size() * shape.channels ? shared_columns : 0),
+    const double columns = std::max(elements / (shape.channels * std::max(step, 1.0)),
                                     std::min(4 * shared_columns, 4 / std::min(step, 1.0)));
     set_columns(std::clamp<int64_t>(std::min<double>(columns, kMaxTileColumns / shape.channels), 1,
                                     width_.target_size()));
@@ -207,8 +201,7 @@ class Planner {
     shared.group_pitch = skewed(std::min<int64_t>(round_up(loaded_width, plan_.source_pack), kSharedLimit));
     shared.resampled_pitch = round_up(target_width, 4);
 
-    const int slab_bundles = ceil_div(loaded_lines() / shape.slabs, plan_.bundle);
- int64_t end = int64_t{shape.slabs} * slab_bundles * kSourceBundleBytes;
+    int64_t end = int64_t{loaded_lines()} * kSourceLineBytes;
     const auto take = [&](int64_t bytes) {
       const int64_t start = end;
       end = round_up(start + bytes, 16);
@@ -217,8 +210,8 @@ class Planner {
     const int64_t loaded_bytes = int64_t{padded_lines} / kGroupLines * shared.group_pitch * sum_bytes;
     const bool has_depth = !problem_.axes[kDepth].is_identity();
     const int lists =
-        has_depth ? (plan_.held_rows ? shape.slabs : shape.slabs * slab_bundles) : (plan_.held_rows ? 0 : slab_bundles);
-    shared.source_taps = take((int64_t{lists} * plan_.list_taps + 2) * 2 * plan_.bundle * sum_bytes);  // read four at a time
+        has_depth ? (plan_.held_rows ? shape.slabs : target_lines) : (plan_.held_rows ? 0 : shape.rows);
+    shared.source_taps = take((int64_t{lists} * plan_.list_taps + 2) * 2 * sum_bytes);  // read four at a time
     shared.target_lines = take(round_up(target_lines, kGroupLines) * sizeof(void*));
     if (plan_.held_rows) {
       shared.row_taps = take(target_lines * round_up(8 + plan_.held_rows * sum_bytes, 16));
@@ -237,27 +230,31 @@ class Planner {
 
 }  // namespace
 
-#define FOUR(...) __VA_ARGS__, __VA_ARGS__, __VA_ARGS__, __VA_ARGS__
 #pragma GCC visibility push(default)
 extern "C" {
-TileTuning g_tunings[] = {FOUR({256, 224, 200, 256, 64, 64, 1}), FOUR({128, 160, 160, 256, 64, 64, 1}), FOUR({128, 160, 160, 256, 64, 64, 1}),
-                          FOUR({128, 256, 200, 512, 64, 64, 4}), FOUR({128, 512, 280, 512, 32, 0, 4})};
-int g_last_class;
+TileTuning g_tunings[] = {
+    {256, 192, 200, 256, 64, 64}, {256, 224, 200, 256, 32, 64},  {128, 160, 200, 256, 64, 128},
+    {256, 128, 300, 256, 32, 64}, {256, 160, 160, 256, 64, 64},  {256, 160, 160, 256, 32, 64},
+    {128, 160, 160, 256, 64, 64}, {128, 128, 160, 512, 64, 64},  {128, 128, 300, 256, 64, 128},
+    {256, 128, 200, 256, 32, 64}, {128, 160, 240, 512, 64, 128}, {256, 160, 200, 512, 64, 64},
+    {256, 512, 280, 256, 32, 0},  {256, 512, 400, 512, 32, 0},   {256, 256, 280, 512, 32, 0},
+    {256, 512, 280, 512, 32, 0}};
+int g_nz = 8, g_last_class, g_early = 1, g_pixel_slack = 0, g_pixel_taps = 100, g_pixel_growth = 10;
 }
 #pragma GCC visibility pop
 
-int tuning_class(const Problem& problem) {
-  const AxisMap& height = problem.axes[kHeight];
-  const int line_taps = problem.axes[kDepth].usual_taps() * height.usual_taps();
-  const bool overlaps = height.usual_taps() >= 1.5 * height.sources_per_target();
-  const int kind = should_hold_rows(problem) ? 0 : !overlaps ? 1 : !problem.shrinks() ? 2 : line_taps < 7 ? 3 : 4;
-  const Operand& larger = problem.shrinks() ? problem.source : problem.target;
-  return g_last_class = kind * 4 + (larger.element_bytes <= 2) * 2 +
-         (problem.has_channels_inside(larger) && problem.channels > 8);
-}
-
 TilePlan plan_tiles(const Problem& problem) {
-  return Planner(problem, g_tunings[tuning_class(problem)]).plan();
+  const AxisMap& height = problem.axes[kHeight];
+  const bool rows_overlap = height.usual_taps() >= 1.5 * height.sources_per_target();
+  const bool many_taps = problem.axes[kDepth].usual_taps() * height.usual_taps() >= 7;
+  const Regime regime = should_hold_rows(problem) ? kHeldRows
+                        : !rows_overlap           ? kSeparateRows
+                        : many_taps               ? kManySharedRows
+                                                  : kFewSharedRows;
+  const Operand& larger = problem.shrinks() ? problem.source : problem.target;
+  const bool narrow = larger.element_bytes <= 2,
+             wide_pixels = problem.has_channels_inside(larger) && problem.channels > 8;
+  return Planner(problem, g_tunings[g_last_class = regime * 4 + narrow * 2 + wide_pixels]).plan();
 }
 
 }  // namespace indexops::resize

@@ -14,14 +14,7 @@ constexpr int kColumnPitch = kGroupLines + 1;
 INDEXOPS_HOST_DEVICE constexpr int skewed(int column) { return (column + (column >> 5)) * kColumnPitch; }
 
 constexpr int kMaxTileThreads = 256;
-constexpr int kSourceBundleBytes = 16;
-constexpr int kBundleLines = 4;
-
-// How many elements of a source row one thread loads, in accesses of `pack` elements.
-INDEXOPS_HOST_DEVICE constexpr int lane_elements(int element_bytes, int pack) {
-  return element_bytes <= 2 && pack > 1 ? 8 : element_bytes <= 4 ? 4 : 2;
-}
-
+constexpr int kSourceLineBytes = 16;
 constexpr int kMaxTileRows = 256;
 // Offsets along a tile's row are 32-bit, which holds for strides up to these.
 constexpr int64_t kMaxRowOffset = 1 << 29;
@@ -44,8 +37,7 @@ struct SharedLayout {
 struct TilePlan {
   bool channels_inside;
   int held_rows;  // source rows that a thread keeps in registers; 0 sums the rows while loading them
-  int bundle;  // loaded lines that a thread sums together
-bool source_is_flat, target_is_flat;  // along a tile's row, elements are adjacent in memory
+  bool source_is_flat, target_is_flat;  // along a tile's row, elements are adjacent in memory
   int source_pack, target_pack;         // elements per access
   int prefetch_step;                    // elements between prefetched addresses; 0 for none
   int list_taps;                        // room for the rows summed into one loaded line
@@ -54,17 +46,6 @@ bool source_is_flat, target_is_flat;  // along a tile's row, elements are adjace
   SharedLayout shared;
 };
 
-struct TileTuning {
-  int threads;
-  int bytes_per_thread;         // of global memory traffic
-  int shared_bytes_per_thread;  // at most
-  int row_elements;             // on the wider side
-  int channels;                 // per tile, when a pixel has to be cut
-  int prefetch_bytes;
-  int bundle;
-};
-
 TilePlan plan_tiles(const Problem& problem);
-
 
 }  // namespace indexops::resize

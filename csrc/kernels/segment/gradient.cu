@@ -11,6 +11,7 @@ constexpr int kMaxThreads = 256;
 constexpr int kClasses = 8;
 constexpr int kQuads = kClasses / 4;
 constexpr int kTileBytes = 24 * 1024;
+constexpr int kPrefetchRows = 6;
 constexpr int kMinBlocks = 1024;
 
 template <class Real>
@@ -23,188 +24,230 @@ struct GradientParams {
 };
 
 struct Tile {
-  int first_class, slice;
+  int first_class, classes, slice;
   Window rows, columns;
   int64_t image;
 };
 
-// One thread's sums for the two source rows of a cell.
-template <class T, bool HasDepth>
+// One thread's sums for the two source rows of a cell. Plain: no class weights, no smoothing, one upstream
+// gradient.
+template <class T, bool HasDepth, bool Plain, int Classes>
 class ColumnWalk {
   using Real = RealFor<T>;
+  using Note = PixelNote<Real>;
+  static constexpr int kSums =
+      Classes + !Plain;  // the extra one is of the upstream gradient alone, for the smoothing
 
  public:
   __device__ ColumnWalk(const GradientParams<Real>& p, const Tile& tile, int z, int x)
       : p_(p),
-        first_class_(tile.first_class),
+        tile_(tile),
         terms_(p.criterion, p.scores.classes),
-        sample_(p.scores, tile.image, z, x, Real(kLog2E)),
+        sample_(p.scores, tile.image, z, x),
         top_pixel_(p.scores.pixel_at(tile.image, z, 0, x)) {}
 
   // Adds cell k, after which source row k is complete. Cells must come in order.
-  __device__ __forceinline__ void finish_row(int k, Real (&row_sums)[kClasses]) {
+  __device__ __forceinline__ void finish_row(int k, Real (&row_sums)[Classes]) {
     const Cell<Real> cell(p_.scores.axes[kHeight], p_.scores.readers[kHeight], k);
-    Real lower_sums[kClasses + 1] = {};
-    if (cell.first_row < cell.end_row) {
-      Pixel next = read_pixel(cell.first_row);
-      Real upper[kClasses];
-      if (loaded_row_ != k) load_row(k);
-      for (int i = 0; i < kClasses; ++i) upper[i] = lower_[i];
-      if (cell.lower != k) load_row(cell.lower);
-#pragma unroll 1
-      for (int row = cell.first_row; row < cell.end_row; ++row) {
-        const Pixel pixel = next;
-        next = read_pixel(min(row + 1, cell.end_row - 1));
-        if (pixel.label != p_.criterion.ignore_index)
-          add(pixel, cell.weights(p_.scores.taps[kHeight], row, k), upper, lower_sums);
-      }
+    Real lower_sums[kSums] = {};
+    if (cell.first_row < cell.end_row) add_cell(cell, k, lower_sums);
+    if (cell.lower == k) {
+#pragma unroll
+      for (int i = 0; i < kSums; ++i) sums_[i] += lower_sums[i], lower_sums[i] = 0;
     }
 #pragma unroll
-    for (int i = 0; i <= kClasses && cell.lower == k; ++i) {
-      sums_[i] += lower_sums[i];
-      lower_sums[i] = 0;
+    for (int i = 0; i < Classes; ++i) {
+      row_sums[i] = sums_[i];
+      if (!Plain && terms_.spread > 0 && i < tile_.classes)
+        row_sums[i] -= terms_.spread * terms_.weight(tile_.first_class + i) * sums_[kSums - 1];
     }
 #pragma unroll
-    for (int i = 0; i < kClasses; ++i) row_sums[i] = sums_[i];
-    if (terms_.spread > 0) {
-#pragma unroll
-      for (int i = 0; i < kClasses; ++i)
-        row_sums[i] -= terms_.spread * terms_.weight(class_at(i)) * sums_[kClasses];
-    }
-#pragma unroll
-    for (int i = 0; i <= kClasses; ++i) sums_[i] = lower_sums[i];
+    for (int i = 0; i < kSums; ++i) sums_[i] = lower_sums[i];
   }
 
  private:
-  struct Pixel {
-    int64_t label;
-    Real log_sum, upstream;
-  };
-
-  __device__ int class_at(int i) const { return min(first_class_ + i, p_.scores.classes - 1); }
-
   __device__ __forceinline__ void load_row(int y) {
-    const T* at = sample_.row(p_.scores, loaded_row_ = y) + first_class_ * p_.scores.data.channel_stride;
+    const T* at = sample_.row(p_.scores, loaded_row_ = y) + tile_.first_class * p_.scores.data.channel_stride;
 #pragma unroll
-    for (int i = 0; i < kClasses; ++i) {
+    for (int i = 0; i < Classes; ++i) {  // past the last class, that one again
       lower_[i] = sample_(at);
-      at += first_class_ + i + 1 < p_.scores.classes ? p_.scores.data.channel_stride : 0;
+      if (i + 1 < tile_.classes) at += p_.scores.data.channel_stride;
     }
   }
 
-  __device__ __forceinline__ Pixel read_pixel(int row) const {
-    const int64_t pixel = top_pixel_ + int64_t{row} * p_.scores.axes[kWidth].rule.output_size;
-    return {
-        __ldg(p_.criterion.labels + pixel), __ldg(static_cast<const Real*>(p_.gradient.log_sums) + pixel),
-        __ldg(static_cast<const Real*>(p_.gradient.upstream) + (p_.gradient.upstream_per_pixel ? pixel : 0))};
-  }
-
-  __device__ __forceinline__ void add(const Pixel& pixel, Pack<Real, 2> weights,
-                                      const Real (&upper)[kClasses], Real (&lower_sums)[kClasses + 1]) {
-    const bool in_range = static_cast<uint64_t>(pixel.label) < p_.scores.classes;
-    const Real hit = in_range ? terms_.hit_share * terms_.weight(pixel.label) : NAN,
-               total = hit + terms_.spread_total;
-    const Real to_upper = weights.values[0] * pixel.upstream, to_lower = weights.values[1] * pixel.upstream;
-    const int own = static_cast<int>(pixel.label) - first_class_;
+  __device__ __forceinline__ void add_cell(const Cell<Real>& cell, int k, Real (&lower_sums)[kSums]) {
+    const int width = p_.scores.axes[kWidth].rule.output_size,
+              height = p_.scores.axes[kHeight].rule.output_size;
+    if (!notes_) {
+      const int64_t pixel = top_pixel_ + int64_t{cell.first_row} * width;
+      next_ = *(notes_ = static_cast<const Note*>(p_.gradient.notes) + pixel);
+      if (!Plain && p_.gradient.upstream_per_pixel) upstream_ += pixel;
+    }
+    // The lanes of a warp between them ask for every class of the next cell's row.
+    if (const int lane = threadIdx.x % Classes;
+        k + 2 < p_.scores.axes[kHeight].rule.input_size && lane < tile_.classes) {
+      prefetch(sample_.row(p_.scores, k + 2) + (tile_.first_class + lane) * p_.scores.data.channel_stride);
+    }
+    if (loaded_row_ != k) load_row(k);
+    Real upper[Classes];
 #pragma unroll
-    for (int i = 0; i < kClasses; ++i) {
-      const Real score = mix(weights.values[0], upper[i], weights.values[1], lower_[i]);
-      const Real slope = total * power_of_two(score - pixel.log_sum) - (i == own ? hit : Real(0));
-      sums_[i] += to_upper * slope;
-      lower_sums[i] += to_lower * slope;
+    for (int i = 0; i < Classes; ++i) upper[i] = lower_[i];
+    if (cell.lower != k) load_row(cell.lower);
+#pragma unroll 1
+    for (int row = cell.first_row; row < cell.end_row; ++row) {
+      const Note note = next_;
+      if (row + 1 < height) next_ = *(notes_ += width);
+      if (row + kPrefetchRows < height) prefetch(notes_ + int64_t{kPrefetchRows - 1} * width);
+      if (!Plain && p_.gradient.upstream_per_pixel) scale_ = __ldg(upstream_), upstream_ += width;
+      if (!(note.label >= 0)) continue;
+      const Pack<Real, 2> weights = cell.weights(p_.scores.taps[kHeight], row, k);
+      const Real hit = Plain ? 1 : note.hit;
+      const Real total = Plain ? 1 : hit + terms_.spread_total;
+      const Real to_upper = weights.values[0] * scale_, to_lower = weights.values[1] * scale_,
+                 own = note.label - tile_.first_class;
+#pragma unroll
+      for (int i = 0; i < Classes; ++i) {
+        const Real score = mix(weights.values[0], upper[i], weights.values[1], lower_[i]);
+        Real slope = total * power_of_two((score - note.largest) * Real(kBitsPerUnit) - note.log_sum);
+        if (own == i) slope -= hit;
+        sums_[i] += to_upper * slope;
+        lower_sums[i] += to_lower * slope;
+      }
+      if (!Plain) sums_[kSums - 1] += to_upper, lower_sums[kSums - 1] += to_lower;
     }
-    sums_[kClasses] += to_upper;
-    lower_sums[kClasses] += to_lower;
   }
 
   const GradientParams<Real>& p_;
-  const int first_class_;
+  const Tile& tile_;
   const Terms<Real> terms_;
   const ColumnSampler<T, HasDepth> sample_;
   const int64_t top_pixel_;
+  const Note* notes_ = nullptr;  // of the next row, whose own is already loaded
+  Note next_;
+  const Real* upstream_ = static_cast<const Real*>(p_.gradient.upstream);
+  Real scale_ = *upstream_ / *static_cast<const Real*>(p_.gradient.divisor);
   int loaded_row_ = -1;
-  Real lower_[kClasses];
-  Real sums_[kClasses + 1] = {};  // the last is of the upstream gradient alone, for the smoothing
+  Real lower_[Classes];
+  Real sums_[kSums] = {};
 };
 
-template <class T, bool HasDepth>
-__global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 1 : 3)
-    resize_loss_gradient_kernel(const __grid_constant__ GradientParams<RealFor<T>> p) {
-  using Real = RealFor<T>;
+template <class Real>
+struct TileMemory {
   using Quad = Pack<Real, 4>;
-  const auto& scores = p.scores;
-  const SharedMemory shared;
-  Quad* const finished_rows = shared.at<Quad>(0);                   // [2][quad][thread], used in turn
-  Quad* const tile_sums = finished_rows + 2 * kQuads * blockDim.x;  // [row][quad][column]
+  Quad* finished_rows;  // [2][quad][thread], used in turn
+  Real* shares;         // [2][thread]: of a target column in its even and in its odd source column
+  Quad* sums;           // [row][quad][column]
 
+  __device__ TileMemory()
+      : finished_rows(SharedMemory().at<Quad>(0)),
+        shares(reinterpret_cast<Real*>(finished_rows + 2 * kQuads * blockDim.x)),
+        sums(reinterpret_cast<Quad*>(shares + 2 * blockDim.x)) {}
+};
+
+// Adds the target columns [first_x, end_x) of slice z, at most one per thread, to the tile's sums.
+template <class T, bool HasDepth, bool Plain, int Classes, class Real>
+__device__ __forceinline__ void add_columns(const GradientParams<Real>& p, const Tile& tile,
+                                            const TileMemory<Real>& memory, int z, Real slice_weight,
+                                            int first_x, int end_x) {
+  using Quad = Pack<Real, 4>;
+  const int x = first_x + min(static_cast<int>(threadIdx.x), end_x - first_x - 1), threads = blockDim.x;
+  const Window taps = p.scores.taps[kWidth].windows[x];
+  __syncthreads();
+  for (int tap = 0; tap < taps.count; ++tap) {
+    memory.shares[(taps.first + tap) % 2 * threads + threadIdx.x] =
+        slice_weight * p.scores.taps[kWidth].weight(x, tap);
+  }
+  ColumnWalk<T, HasDepth, Plain, Classes> walk(p, tile, z, x);
+  const SmallDivisor columns(tile.columns.count);
+#pragma unroll 1
+  for (int k = max(0, tile.rows.first - 1); k < tile.rows.end(); ++k) {
+    Real sums[Classes];
+    walk.finish_row(k, sums);
+    if (k < tile.rows.first) continue;
+    Quad* const finished = memory.finished_rows + (k & 1) * kQuads * threads;
+#pragma unroll
+    for (int i = 0; i < Classes; i += 4)
+      finished[i / 4 * threads + threadIdx.x] = {{sums[i], sums[i + 1], sums[i + 2], sums[i + 3]}};
+    __syncthreads();
+#pragma unroll 1
+    for (int item = threadIdx.x; item < Classes / 4 * tile.columns.count; item += threads) {
+      int quad = item;
+      const int column = tile.columns.first + columns.peel(quad);
+      const Window readers = load_readonly<Window>(p.scores.readers[kWidth].windows + column);
+      const Quad* parts = finished + quad * threads;
+      const Real* shares = memory.shares + (column & 1) * threads;
+      Quad& cell = memory.sums[(k - tile.rows.first) * kQuads * tile.columns.count + item];
+      Quad total = cell;
+#pragma unroll 4
+      for (int i = max(readers.first - first_x, 0); i < min(readers.end(), end_x) - first_x; ++i) {
+        const Quad part = parts[i];
+        for (int j = 0; j < 4; ++j) total.values[j] += shares[i] * part.values[j];
+      }
+      cell = total;
+    }
+  }
+}
+
+template <class T, class Real>
+__device__ __forceinline__ void store_tile(const Operand& result, const Tile& tile,
+                                           const Pack<Real, 4>* sums) {
+  T* const start = static_cast<T*>(result.data) + tile.image * result.batch_stride +
+                   tile.slice * result.strides[kDepth] + tile.first_class * result.channel_stride;
+  const SmallDivisor columns(tile.columns.count);
+  for (int item = threadIdx.x; item < tile.rows.count * kQuads * tile.columns.count; item += blockDim.x) {
+    int row = item;
+    const int column = columns.peel(row), first = row % kQuads * 4;
+    T* at = start + (tile.rows.first + row / kQuads) * result.strides[kHeight] +
+            (tile.columns.first + column) * result.strides[kWidth] + first * result.channel_stride;
+    const Pack<Real, 4> total = sums[item];
+#pragma unroll
+    for (int i = 0; i < 4; ++i, at += result.channel_stride) {
+      if (first + i < tile.classes) *at = static_cast<T>(total.values[i]);
+    }
+  }
+}
+
+template <class T, bool HasDepth, bool Plain>
+__global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8       ? 1
+                                               : Plain && !HasDepth ? 3
+                                                                    : 2)
+    resize_loss_gradient_kernel(const __grid_constant__ GradientParams<RealFor<T>> p) {
+  wait_for_earlier_kernels();
+  using Real = RealFor<T>;
+  const auto& scores = p.scores;
+  const TileMemory<Real> memory;
   Tile tile;
   int block = blockIdx.x;
   const auto cut = [](int index, int size, int total) {
     return Window{index * size, min(size, total - index * size)};
   };
   tile.first_class = p.class_tiles.peel(block) * kClasses;
+  tile.classes = min(kClasses, scores.classes - tile.first_class);
   tile.columns = cut(p.column_tiles.peel(block), p.tile_columns, scores.axes[kWidth].source_size());
   tile.rows = cut(p.row_tiles.peel(block), p.tile_rows, scores.axes[kHeight].source_size());
   tile.slice = p.slices.peel(block);
   tile.image = block;
-  const int row_quads = kQuads * tile.columns.count;
-  for (int i = threadIdx.x; i < tile.rows.count * row_quads; i += blockDim.x) tile_sums[i] = {};
+  for (int i = threadIdx.x; i < tile.rows.count * kQuads * tile.columns.count; i += blockDim.x)
+    memory.sums[i] = {};
 
-  const TapTable<Real>& width = scores.readers[kWidth];
+  const Window* readers = scores.readers[kWidth].windows;
   const Window slices = scores.readers[kDepth].windows[tile.slice];
-  const int begin_x = width.windows[tile.columns.first].first,
-            end_x = width.windows[tile.columns.end() - 1].end();
-  const SmallDivisor columns(tile.columns.count);
-  int turn = 0;
+  const int begin_x = readers[tile.columns.first].first, end_x = readers[tile.columns.end() - 1].end();
+#pragma unroll 1
   for (int z = slices.first; z < slices.end(); ++z) {
-    const Real slice_weight = scores.readers[kDepth].weight(tile.slice, z - slices.first);
-    for (int first_x = begin_x; first_x < end_x; first_x += blockDim.x) {
-      const int last_x = min(end_x - first_x, static_cast<int>(blockDim.x)) + first_x - 1;
-      ColumnWalk<T, HasDepth> walk(p, tile, z, min(first_x + static_cast<int>(threadIdx.x), last_x));
+    const Real weight = scores.readers[kDepth].weight(tile.slice, z - slices.first);
 #pragma unroll 1
-      for (int k = max(0, tile.rows.first - 1); k < tile.rows.end(); ++k) {
-        Real sums[kClasses];
-        walk.finish_row(k, sums);
-        if (k < tile.rows.first) continue;
-        Quad* const finished = finished_rows + (turn ^= 1) * kQuads * blockDim.x;
-#pragma unroll
-        for (int i = 0; i < kClasses; i += 4)
-          finished[i / 4 * blockDim.x + threadIdx.x] = {{sums[i], sums[i + 1], sums[i + 2], sums[i + 3]}};
-        __syncthreads();
-#pragma unroll 1
-        for (int item = threadIdx.x; item < row_quads; item += blockDim.x) {
-          int quad = item;
-          const int column = tile.columns.first + columns.peel(quad);
-          const Window readers = width.windows[column];
-          Quad total = tile_sums[(k - tile.rows.first) * row_quads + item];
-#pragma unroll 4
-          for (int x = max(readers.first, first_x); x < min(readers.end(), last_x + 1); ++x) {
-            const Real weight = slice_weight * __ldg(&width.weight(column, x - readers.first));
-            const Quad part = finished[quad * blockDim.x + x - first_x];
-            for (int i = 0; i < 4; ++i) total.values[i] += weight * part.values[i];
-          }
-          tile_sums[(k - tile.rows.first) * row_quads + item] = total;
-        }
+    for (int x = begin_x; x < end_x; x += blockDim.x) {
+      const int end = min(end_x, x + static_cast<int>(blockDim.x));
+      if (Plain && tile.classes <= 4) {
+        add_columns<T, HasDepth, Plain, 4>(p, tile, memory, z, weight, x, end);
+      } else {
+        add_columns<T, HasDepth, Plain, kClasses>(p, tile, memory, z, weight, x, end);
       }
     }
   }
   __syncthreads();
-
-  const Operand& result = p.gradient.result;
-  T* const start = static_cast<T*>(result.data) + tile.image * result.batch_stride +
-                   tile.slice * result.strides[kDepth] + tile.first_class * result.channel_stride;
-  for (int item = threadIdx.x; item < tile.rows.count * row_quads; item += blockDim.x) {
-    int row = item;
-    const int column = columns.peel(row), first = row % kQuads * 4;
-    T* at = start + (tile.rows.first + row / kQuads) * result.strides[kHeight] +
-            (tile.columns.first + column) * result.strides[kWidth];
-    const Quad total = tile_sums[item];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (tile.first_class + first + i < scores.classes)
-        at[(first + i) * result.channel_stride] = static_cast<T>(total.values[i]);
-    }
-  }
+  store_tile<T>(p.gradient.result, tile, memory.sums);
 }
 
 }  // namespace
@@ -231,8 +274,12 @@ void gradient_cuda(const Scores& scores, const Criterion& criterion, const LossG
                                                       kTileBytes / kPixelBytes / p.tile_columns));
     p.row_tiles = Divisor<int>(ceil_div(rows, p.tile_rows));
     KernelLog::note("resize_loss_gradient_kernel", sizeof(sample), sizeof(Real));
-    launch(resize_loss_gradient_kernel<decltype(sample), has_depth>, row_blocks * p.row_tiles.value(),
-           threads, (2 * threads + p.tile_rows * p.tile_columns) * kPixelBytes, context.stream, p);
+    const bool plain = !criterion.class_weights && criterion.smoothing == 0 && !gradient.upstream_per_pixel;
+    launch(plain ? resize_loss_gradient_kernel<decltype(sample), has_depth, true>
+                 : resize_loss_gradient_kernel<decltype(sample), has_depth, false>,
+           row_blocks * p.row_tiles.value(), threads,
+           (2 * threads + p.tile_rows * p.tile_columns) * kPixelBytes + 2 * threads * sizeof(Real),
+           context.stream, p);
   });
 }
 

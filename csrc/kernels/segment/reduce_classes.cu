@@ -10,6 +10,7 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kRows = 4;
 constexpr int kClassesAtOnce = 4;
+constexpr int kPrefetchClasses = 8;
 constexpr int kWideThreads = 512;
 constexpr int kMaxCheckBlocks = 512;
 
@@ -18,16 +19,16 @@ struct WalkParams {
   DeviceScores<Real> scores;
   Divisor<int64_t> columns;
   Divisor<int> shares;  // threads per cell and column
-  Divisor<int64_t> cells, slices;
+  Divisor<int> cells, slices;
   int64_t threads;
 
   WalkParams(const Scores& plain, Context& context) : scores(plain, context) {
     const AxisMap& height = plain.axes[kHeight];
     columns = Divisor<int64_t>(plain.axes[kWidth].target_size());
     shares = Divisor<int>(ceil_div(ceil_div(height.target_size(), height.source_size()), kRows));
-    cells = Divisor<int64_t>(int64_t{height.source_size()} * shares.value());
-    slices = Divisor<int64_t>(plain.axes[kDepth].target_size());
-    threads = plain.batch * slices.value() * cells.value() * columns.value();
+    cells = Divisor<int>(height.source_size());
+    slices = Divisor<int>(plain.axes[kDepth].target_size());
+    threads = plain.batch * slices.value() * cells.value() * shares.value() * columns.value();
   }
 
   int64_t blocks() const { return ceil_div(threads, kThreads); }
@@ -46,22 +47,48 @@ struct Strip {
   __device__ Pack<Real, 2> ends(int label) const {
     return {{sample(upper + label * class_stride), sample(lower + label * class_stride)}};
   }
+  // Calls visit(first, ends) for groups of classes. The last is filled up with `filler`.
+  template <class Visitor>
+  __device__ __forceinline__ void for_each_group(int classes, Real filler, Visitor visit) const {
+    const T *above = upper, *below = lower;
+    Pack<Real, 2> ends[kClassesAtOnce];
+    int first = 0;
+#pragma unroll 1
+    for (; first + kClassesAtOnce <= classes; first += kClassesAtOnce) {
+      // With the classes in separate planes, every group would otherwise wait for memory.
+      if (const int ahead = kPrefetchClasses + threadIdx.x % kClassesAtOnce; first + ahead < classes) {
+        prefetch(below + ahead * class_stride);
+        prefetch(above + ahead * class_stride);
+      }
+#pragma unroll
+      for (int i = 0; i < kClassesAtOnce; ++i, above += class_stride, below += class_stride)
+        ends[i] = {{sample(above), sample(below)}};
+      visit(first, ends);
+    }
+    if (first == classes) return;
+#pragma unroll
+    for (int i = 0; i < kClassesAtOnce; ++i, above += class_stride, below += class_stride) {
+      ends[i] = {{filler, filler}};
+      if (first + i < classes) ends[i] = {{sample(above), sample(below)}};
+    }
+    visit(first, ends);
+  }
+
   __device__ Real score(int row, Pack<Real, 2> ends) const {
     return mix(weights[row].values[0], ends.values[0], weights[row].values[1], ends.values[1]);
   }
 };
 
 template <class T, bool HasDepth, class Visitor>
-__device__ __forceinline__ void for_each_strip(const WalkParams<RealFor<T>>& p, RealFor<T> scale,
-                                               Visitor visit) {
-  int64_t image = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  if (image >= p.threads) return;
+__device__ __forceinline__ void for_each_strip(const WalkParams<RealFor<T>>& p, Visitor visit) {
+  int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (thread >= p.threads) return;
   const auto& scores = p.scores;
-  const int x = p.columns.peel(image);
-  int k = p.cells.peel(image);
-  const int share = p.shares.peel(k), z = p.slices.peel(image);
+  const int x = p.columns.peel(thread);
+  int image = thread;
+  const int share = p.shares.peel(image), k = p.cells.peel(image), z = p.slices.peel(image);
   const Cell<RealFor<T>> cell(scores.axes[kHeight], scores.readers[kHeight], k);
-  const ColumnSampler<T, HasDepth> sample(scores, image, z, x, scale);
+  const ColumnSampler<T, HasDepth> sample(scores, image, z, x);
 #pragma unroll 1
   for (int row = cell.first_row + share * kRows; row < cell.end_row; row += p.shares.value() * kRows) {
     Strip<T, HasDepth> strip{sample,
@@ -85,20 +112,23 @@ struct ArgmaxParams : WalkParams<Real> {
 template <class T, bool HasDepth>
 __global__ void __launch_bounds__(kThreads)
     resize_argmax_kernel(const __grid_constant__ ArgmaxParams<RealFor<T>> p) {
+  wait_for_earlier_kernels();
   using Real = RealFor<T>;
-  for_each_strip<T, HasDepth>(p, 1, [&](const Strip<T, HasDepth>& strip) {
+  for_each_strip<T, HasDepth>(p, [&](const Strip<T, HasDepth>& strip) {
     Real best[kRows];
     int labels[kRows] = {};
     for (Real& score : best) score = -INFINITY;
-#pragma unroll kClassesAtOnce
-    for (int label = 0; label < p.scores.classes; ++label) {
-      const Pack<Real, 2> ends = strip.ends(label);
+    const int classes = p.scores.classes;
+    strip.for_each_group(classes, 0, [&](int first, const auto& ends) {
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) {
-        const Real score = strip.score(row, ends);
-        if (beats(score, best[row])) best[row] = score, labels[row] = label;
+      for (int i = 0; i < kClassesAtOnce; ++i) {
+#pragma unroll
+        for (int row = 0; row < kRows; ++row) {
+          const Real score = strip.score(row, ends[i]);
+          if (beats(score, best[row]) & (first + i < classes)) best[row] = score, labels[row] = first + i;
+        }
       }
-    }
+    });
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       if (row < strip.rows) p.labels[strip.first_pixel + row * p.columns.value()] = labels[row];
@@ -126,63 +156,67 @@ struct LossParams : WalkParams<Real> {
   Pack<Real, 2>* block_sums;
 };
 
-template <class T, bool HasDepth>
-__global__ void __launch_bounds__(kThreads)
+template <class T, bool HasDepth, bool Smooths>
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 8 || HasDepth ? 4 : 8)
     resize_loss_kernel(const __grid_constant__ LossParams<RealFor<T>> p) {
+  wait_for_earlier_kernels();
   using Real = RealFor<T>;
   const int classes = p.scores.classes;
   const Terms<Real> terms(p.criterion, classes);
   Pack<Real, 2> totals{};
-  for_each_strip<T, HasDepth>(p, Real(kLog2E), [&](const Strip<T, HasDepth>& strip) {
+  for_each_strip<T, HasDepth>(p, [&](const Strip<T, HasDepth>& strip) {
     Real largest[kRows], sums[kRows] = {};
     for (Real& score : largest) score = std::numeric_limits<Real>::lowest();
     Pack<Real, 2> weighted_ends{};
-    const auto add_classes = [&](int first, auto count) {
-      Pack<Real, 2> ends[count];
+    strip.for_each_group(classes, std::numeric_limits<Real>::lowest() * Real(0.75),
+                         [&](int first, const auto& ends) {
 #pragma unroll
-      for (int i = 0; i < count; ++i) ends[i] = strip.ends(first + i);
-      if (terms.spread > 0) {
+                           for (int i = 0; Smooths && i < kClassesAtOnce; ++i) {
+                             const Real weight = first + i < classes ? terms.weight(first + i) : 0;
+                             for (int end = 0; end < 2; ++end)
+                               weighted_ends.values[end] += weight * ends[i].values[end];
+                           }
 #pragma unroll
-        for (int i = 0; i < 2 * count; ++i)
-          weighted_ends.values[i % 2] += terms.weight(first + i / 2) * ends[i / 2].values[i % 2];
-      }
+                           for (int row = 0; row < kRows; ++row) {
+                             Real scores[kClassesAtOnce], top = largest[row];
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) {
-        Real scores[count], top = largest[row];
+                             for (int i = 0; i < kClassesAtOnce; ++i)
+                               top = fmax(top, scores[i] = strip.score(row, ends[i]));
+                             sums[row] *= power_of_two((largest[row] - top) * Real(kBitsPerUnit));
+                             largest[row] = top;
 #pragma unroll
-        for (int i = 0; i < count; ++i) top = fmax(top, scores[i] = strip.score(row, ends[i]));
-        sums[row] *= power_of_two(largest[row] - top);
-        largest[row] = top;
-#pragma unroll
-        for (int i = 0; i < count; ++i) sums[row] += power_of_two(scores[i] - top);
-      }
-    };
-    int first = 0;
-#pragma unroll 1
-    for (; first + kClassesAtOnce <= classes; first += kClassesAtOnce)
-      add_classes(first, Constant<kClassesAtOnce>{});
-#pragma unroll 1
-    for (; first < classes; ++first) add_classes(first, Constant<1>{});
+                             for (int i = 0; i < kClassesAtOnce; ++i)
+                               sums[row] += power_of_two((scores[i] - top) * Real(kBitsPerUnit));
+                           }
+                         });
 
-    int64_t labels[kRows];
+    // Without branches, so that the loads of all rows overlap. A row past the strip's end repeats the last.
+    int labels[kRows];
+    bool valid[kRows];
+    Pack<Real, 2> at_labels[kRows];
 #pragma unroll
-    for (int row = 0; row < kRows; ++row)
-      labels[row] =
+    for (int row = 0; row < kRows; ++row) {
+      const int64_t label =
           __ldg(p.criterion.labels + strip.first_pixel + min(row, strip.rows - 1) * p.columns.value());
+      valid[row] = p.criterion.is_valid(label, classes);
+      labels[row] = label == p.criterion.ignore_index ? -1 : valid[row] ? label : 0;
+      at_labels[row] = strip.ends(max(labels[row], 0));
+    }
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       if (row >= strip.rows) break;
-      const int64_t pixel = strip.first_pixel + row * p.columns.value(), label = labels[row];
-      const Real log_sum = log2(sums[row]);
-      Real loss = p.criterion.is_valid(label, classes) ? 0 : NAN;
-      if (loss == 0 && label != p.criterion.ignore_index) {
-        loss = terms.loss(label, largest[row], log_sum, strip.score(row, strip.ends(label)),
-                          strip.score(row, weighted_ends));
-        totals.values[1] += terms.weight(label);
+      const int64_t pixel = strip.first_pixel + row * p.columns.value();
+      const PixelNote<Real> note =
+          terms.note(labels[row], largest[row], valid[row] ? logarithm(sums[row]) : NAN);
+      Real loss = 0;
+      if (labels[row] >= 0) {
+        loss =
+            terms.loss(note, strip.score(row, at_labels[row]), Smooths ? strip.score(row, weighted_ends) : 0);
+        totals.values[1] += terms.weight(labels[row]);
       }
       totals.values[0] += loss;
-      static_cast<Real*>(p.outputs.log_sums)[pixel] = largest[row] + log_sum;
-      if (p.outputs.pixel_losses) static_cast<Real*>(p.outputs.pixel_losses)[pixel] = loss;
+      static_cast<PixelNote<Real>*>(p.outputs.notes)[pixel] = note;
+      if (p.outputs.reduction == Reduction::kNone) static_cast<Real*>(p.outputs.loss)[pixel] = loss;
     }
   });
   totals = block_sum(totals);
@@ -193,11 +227,12 @@ template <class Real>
 struct TotalParams {
   const Pack<Real, 2>* block_sums;
   int64_t count;
-  Real* totals;
+  LossOutputs outputs;
 };
 
 template <class Real>
 __global__ void loss_total_kernel(const TotalParams<Real> p) {
+  wait_for_earlier_kernels();
   Pack<double, 2> sums{};
 #pragma unroll 8
   for (int64_t i = threadIdx.x; i < p.count; i += kWideThreads) {
@@ -205,7 +240,7 @@ __global__ void loss_total_kernel(const TotalParams<Real> p) {
     for (int j = 0; j < 2; ++j) sums.values[j] += pair.values[j];
   }
   sums = block_sum(sums);
-  for (int j = 0; threadIdx.x == 0 && j < 2; ++j) p.totals[j] = sums.values[j];
+  if (threadIdx.x == 0) p.outputs.template finish<Real>(sums.values[0], sums.values[1]);
 }
 
 struct CheckParams {
@@ -216,6 +251,7 @@ struct CheckParams {
 };
 
 __global__ void check_labels_kernel(const CheckParams p) {
+  wait_for_earlier_kernels();
   __shared__ unsigned long long finding;
   if (threadIdx.x == 0) finding = 0;
   __syncthreads();
@@ -237,9 +273,11 @@ void launch_loss(const Scores& scores, const Criterion& criterion, const LossOut
     LossParams<Real> p{{scores, context}, criterion, outputs};
     p.block_sums = static_cast<Pack<Real, 2>*>(context.scratch(p.blocks() * sizeof(Pack<Real, 2>)));
     KernelLog::note("resize_loss_kernel", sizeof(sample), sizeof(Real));
-    launch(resize_loss_kernel<decltype(sample), has_depth>, p.blocks(), kThreads, 0, context.stream, p);
+    launch(criterion.smoothing > 0 ? resize_loss_kernel<decltype(sample), has_depth, true>
+                                   : resize_loss_kernel<decltype(sample), has_depth, false>,
+           p.blocks(), kThreads, 0, context.stream, p);
     launch(loss_total_kernel<Real>, 1, kWideThreads, 0, context.stream,
-           TotalParams<Real>{p.block_sums, p.blocks(), static_cast<Real*>(outputs.totals)});
+           TotalParams<Real>{p.block_sums, p.blocks(), outputs});
   });
 }
 

@@ -49,19 +49,16 @@ __device__ __forceinline__ float power_of_two(float exponent) {
   return power;
 }
 
-// Explicit fusing, so that the gradient sees bit for bit the scores that the loss saw.
-template <class Real>
-__device__ __forceinline__ Real mix(Real a, Real first, Real b, Real second) {
-  return fma(a, first, resize::rounded_product(b, second));
-}
+__device__ __forceinline__ double logarithm(double value) { return log2(value); }
+__device__ __forceinline__ float logarithm(float value) { return __log2f(value); }
 
-// Source rows resampled at one target slice and column, times `scale`.
+// Source rows resampled at one target slice and column, times kScoreScale.
 template <class T, bool HasDepth>
 class ColumnSampler {
   using Real = RealFor<T>;
 
  public:
-  __device__ ColumnSampler(const DeviceScores<Real>& scores, int64_t image, int z, int x, Real scale) {
+  __device__ ColumnSampler(const DeviceScores<Real>& scores, int64_t image, int z, int x) {
     const LinearTaps<Real> columns(scores.taps[kWidth], x), slices(scores.taps[kDepth], z);
     const int64_t* strides = scores.data.strides;
     start_ = static_cast<const T*>(scores.data.data) + image * scores.data.batch_stride +
@@ -69,7 +66,7 @@ class ColumnSampler {
     next_column_ = (columns.second - columns.first) * strides[kWidth];
     next_slice_ = (slices.second - slices.first) * strides[kDepth];
     for (int i = 0; i < 2; ++i) {
-      column_weights_[i] = columns.weights[i] * scale;
+      column_weights_[i] = columns.weights[i] * Real(kScoreScale);
       slice_weights_[i] = slices.weights[i];
     }
   }

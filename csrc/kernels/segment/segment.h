@@ -38,7 +38,7 @@ struct Scores {
 };
 
 struct Criterion {
-  const int64_t* labels;
+  const int64_t* labels;           // the gradient does not read them
   const void* class_weights;       // Real; null for ones
   const void* class_weight_total;  // one Real; needed only with both weights and smoothing
   int64_t ignore_index;
@@ -49,21 +49,50 @@ struct Criterion {
   }
 };
 
+// What the loss leaves for its gradient, per pixel. The softmax is 2^((score - largest) * kBitsPerUnit -
+// log_sum); the two terms stay apart because a huge `largest` would swallow the other.
+template <class Real>
+struct alignas(16) PixelNote {
+  Real largest;
+  Real log_sum;  // NaN if the label is out of range
+  Real label;    // negative if it is ignored
+  Real hit;      // the weight of the label's own term
+};
+
+enum class Reduction : int { kNone, kSum, kMean };
+
 struct LossOutputs {
-  void* log_sums;      // Real per pixel: log2 of the softmax's denominator
-  void* pixel_losses;  // Real per pixel, or null
-  void* totals;        // two Reals: the sum of the losses, and of the labels' weights
+  Reduction reduction;
+  void* loss;  // Real per pixel, or one
+  void* notes;
+  void* divisor;  // one Real: the total weight of the labels for a mean, or else 1
+
+  template <class Real>
+  INDEXOPS_HOST_DEVICE void finish(double total_loss, double total_weight) const {
+    const double by = reduction == Reduction::kMean ? total_weight : 1;
+    *static_cast<Real*>(divisor) = by;
+    if (reduction != Reduction::kNone) *static_cast<Real*>(loss) = total_loss / by;
+  }
 };
 
 struct LossGradient {
-  const void* log_sums;
+  const void *notes, *divisor;
   const void* upstream;  // Real: per pixel, or one for all
   bool upstream_per_pixel;
   Operand result;
 };
 
-// Scores are scaled to base 2 on the way in, where the exponential is one instruction.
+// Scores are halved on the way in, so that no blend of finite ones overflows. Exponentials are taken in base
+// 2, where they are one instruction.
+constexpr double kScoreScale = 0.5;
 constexpr double kLog2E = 1.4426950408889634;
+constexpr double kBitsPerUnit = kLog2E / kScoreScale;
+
+// Fused explicitly, so that the gradient sees bit for bit the scores that the loss saw.
+template <class Real>
+INDEXOPS_HOST_DEVICE Real mix(Real a, Real first, Real b, Real second) {
+  return std::fma(a, first, b * second);
+}
 
 // The two samples that a target blends. Where it has only one, that is taken twice by halves, since a weight
 // of zero would turn a score of -inf into NaN.
@@ -92,7 +121,8 @@ struct Cell {
 
   INDEXOPS_HOST_DEVICE Pack<Real, 2> weights(const TapTable<Real>& table, int row, int k) const {
     if (lower == k) return {{Real(0.5), Real(0.5)}};
-    return {{table.weight(row, 0), table.weight(row, 1)}};
+    const auto pair = table.pairs[int64_t{row} * table.target_stride];
+    return {{pair.weights[0], pair.weights[1]}};
   }
 };
 
@@ -114,13 +144,17 @@ struct Terms {
 
   INDEXOPS_HOST_DEVICE Real weight(int label) const { return class_weights ? class_weights[label] : Real(1); }
 
-  // All in base 2: the largest score, the log of the sum of 2^(score - largest), and the scores at the label
-  // and in total.
-  INDEXOPS_HOST_DEVICE Real loss(int label, Real largest, Real log_sum, Real at_label,
-                                 Real weighted_total) const {
-    Real bits = hit_share * weight(label) * (largest - at_label + log_sum);
-    if (spread > 0) bits += spread_total * (largest + log_sum) - spread * weighted_total;
-    return bits * Real(1 / kLog2E);
+  INDEXOPS_HOST_DEVICE PixelNote<Real> note(int label, Real largest, Real log_sum) const {
+    return {largest, log_sum, Real(label), label < 0 ? 0 : hit_share * weight(label)};
+  }
+
+  // Given the score at the label, and the weighted sum of all scores.
+  INDEXOPS_HOST_DEVICE Real loss(const PixelNote<Real>& note, Real at_label, Real weighted_total) const {
+    const Real log_sum = note.log_sum * Real(1 / kLog2E), unscale = Real(1 / kScoreScale);
+    const Real own = note.hit * ((note.largest - at_label) * unscale + log_sum);
+    return spread > 0 ? own + (spread_total * note.largest - spread * weighted_total) * unscale +
+                            spread_total * log_sum
+                      : own;
   }
 };
 

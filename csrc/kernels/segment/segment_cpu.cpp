@@ -30,9 +30,8 @@ template <class Real>
 struct HostScores : Scores {
   std::shared_ptr<const resize::HostTable<Real>> taps[kAxes], readers[kAxes];
   std::vector<LinearTaps<Real>> columns;
-  Real scale;
 
-  HostScores(const Scores& scores, double scale) : Scores(scores), scale(scale) {
+  explicit HostScores(const Scores& scores) : Scores(scores) {
     for (int axis = 0; axis < kAxes; ++axis) {
       taps[axis] = resize::HostTable<Real>::of(axes[axis]);
       readers[axis] = resize::HostTable<Real>::of({axes[axis].rule, true});
@@ -53,12 +52,12 @@ struct HostScores : Scores {
         const LinearTaps<Real>& x = columns[stretch.first + i];
         const auto in_slice = [&](int slice) {
           const auto* line = start + slice * data.strides[kDepth];
-          return x.weights[0] * Real(line[x.first * data.strides[kWidth]]) +
-                 x.weights[1] * Real(line[x.second * data.strides[kWidth]]);
+          return x.weights[0] * Real(kScoreScale) * Real(line[x.first * data.strides[kWidth]]) +
+                 x.weights[1] * Real(kScoreScale) * Real(line[x.second * data.strides[kWidth]]);
         };
-        row[i] = scale * (slices.first == slices.second ? in_slice(slices.first)
-                                                        : slices.weights[0] * in_slice(slices.first) +
-                                                              slices.weights[1] * in_slice(slices.second));
+        row[i] = (slices.first == slices.second ? in_slice(slices.first)
+                                                : slices.weights[0] * in_slice(slices.first) +
+                                                      slices.weights[1] * in_slice(slices.second));
       }
     });
   }
@@ -93,7 +92,7 @@ struct HostScores : Scores {
                               cpu::vectorized([&, weights = weights(k, row)] {
                                 const Real a = weights.values[0], b = weights.values[1];
 #pragma omp simd
-                                for (size_t i = 0; i < size; ++i) blended[i] = a * upper[i] + b * lower[i];
+                                for (size_t i = 0; i < size; ++i) blended[i] = mix(a, upper[i], b, lower[i]);
                                 visit(index, pixel_at(image, z, row, x), stretch.count, blended);
                               });
                             }
@@ -105,7 +104,7 @@ struct HostScores : Scores {
 
 template <class Real>
 void argmax(const Scores& scores, int64_t* labels) {
-  HostScores<Real>(scores, 1).for_each_stretch([&](int64_t, int64_t pixel, int count, const Real* values) {
+  HostScores<Real>(scores).for_each_stretch([&](int64_t, int64_t pixel, int count, const Real* values) {
     Real best[kColumns];
     int found[kColumns] = {};
     std::copy_n(values, kColumns, best);
@@ -124,7 +123,7 @@ void argmax(const Scores& scores, int64_t* labels) {
 
 template <class Real>
 void loss(const Scores& plain, const Criterion& criterion, const LossOutputs& outputs) {
-  const HostScores<Real> scores(plain, kLog2E);
+  const HostScores<Real> scores(plain);
   const Terms<Real> terms(criterion, scores.classes);
   std::vector<Pack<double, 2>> cell_totals(scores.cell_count());  // so that the order of summation is fixed
   scores.for_each_stretch([&](int64_t cell, int64_t first_pixel, int count, const Real* values) {
@@ -139,27 +138,24 @@ void loss(const Scores& plain, const Criterion& criterion, const LossOutputs& ou
       const Real weight = terms.weight(label), *row = values + label * kColumns;
 #pragma omp simd
       for (int i = 0; i < count; ++i) {
-        sums[i] += power_of_two(row[i] - largest[i]);
+        sums[i] += power_of_two((row[i] - largest[i]) * Real(kBitsPerUnit));
         weighted[i] += weight * row[i];
       }
     }
     for (int i = 0; i < count; ++i) {
       const int64_t pixel = first_pixel + i, label = criterion.labels[pixel];
       const bool counts = label != criterion.ignore_index;
-      const Real log_sum = std::log2(sums[i]);
-      const Real value =
-          counts ? terms.loss(label, largest[i], log_sum, values[label * kColumns + i], weighted[i]) : 0;
+      const PixelNote<Real> note = terms.note(counts ? label : -1, largest[i], std::log2(sums[i]));
+      const Real value = counts ? terms.loss(note, values[label * kColumns + i], weighted[i]) : 0;
       cell_totals[cell].values[0] += value;
       cell_totals[cell].values[1] += counts ? terms.weight(label) : 0;
-      static_cast<Real*>(outputs.log_sums)[pixel] = largest[i] + log_sum;
-      if (outputs.pixel_losses) static_cast<Real*>(outputs.pixel_losses)[pixel] = value;
+      static_cast<PixelNote<Real>*>(outputs.notes)[pixel] = note;
+      if (outputs.reduction == Reduction::kNone) static_cast<Real*>(outputs.loss)[pixel] = value;
     }
   });
-  for (int i = 0; i < 2; ++i) {
-    double total = 0;
-    for (const auto& pair : cell_totals) total += pair.values[i];
-    static_cast<Real*>(outputs.totals)[i] = total;
-  }
+  double losses = 0, weights = 0;
+  for (const auto& pair : cell_totals) losses += pair.values[0], weights += pair.values[1];
+  outputs.finish<Real>(losses, weights);
 }
 
 // The gradient of a band of source rows, for every class.
@@ -168,7 +164,7 @@ class GradientBand {
  public:
   GradientBand(const HostScores<Real>& scores, const Criterion& criterion, const LossGradient& gradient)
       : scores_(scores),
-        criterion_(criterion),
+
         gradient_(gradient),
         terms_(criterion, scores.classes),
         width_(scores.axes[kWidth].target_size()),
@@ -191,8 +187,7 @@ class GradientBand {
           if (in_lower != k) scores_.sample(upper_.data(), image, label, slices.first + tap, k, {0, width_});
           scores_.sample(lower_.data(), image, label, slices.first + tap, in_lower = cell.lower, {0, width_});
           for (int row = cell.first_row; row < cell.end_row; ++row) {
-            add_row(label, scores_.pixel_at(image, slices.first + tap, row, 0),
-                    (tap * band_rows_ + row - first_row_) * width_, scores_.weights(k, row),
+            add_row(label, (tap * band_rows_ + row - first_row_) * width_, scores_.weights(k, row),
                     sums_of(k - first_cell), sums_of(cell.lower - first_cell));
           }
         }
@@ -209,34 +204,36 @@ class GradientBand {
   void describe_pixels(int64_t image, int slice, int end_row) {
     const Window slices = scores_.readers[kDepth]->window(slice);
     band_rows_ = end_row - first_row_;
-    labels_.clear(), hits_.clear(), upstream_.clear();
+    labels_.clear(), largest_.clear(), log_sums_.clear(), hits_.clear(), upstream_.clear();
     for (int tap = 0; tap < slices.count; ++tap) {
       const int64_t first = scores_.pixel_at(image, slices.first + tap, first_row_, 0);
       for (int64_t pixel = first; pixel < first + band_rows_ * width_; ++pixel) {
-        const int64_t label = criterion_.labels[pixel];
-        const bool counts = label != criterion_.ignore_index,
-                   valid = criterion_.is_valid(label, scores_.classes);
+        const PixelNote<Real> note = static_cast<const PixelNote<Real>*>(gradient_.notes)[pixel];
+        const bool counts = note.label >= 0;
         const Real upstream =
-            static_cast<const Real*>(gradient_.upstream)[gradient_.upstream_per_pixel ? pixel : 0];
-        labels_.push_back(counts ? label : -1);
-        hits_.push_back(!valid ? NAN : counts ? terms_.hit_share * terms_.weight(label) : 0);
+            static_cast<const Real*>(gradient_.upstream)[gradient_.upstream_per_pixel ? pixel : 0] /
+            *static_cast<const Real*>(gradient_.divisor);
+        labels_.push_back(note.label);
+        largest_.push_back(note.largest);
+        log_sums_.push_back(note.log_sum);
+        hits_.push_back(note.hit);
         upstream_.push_back(counts ? upstream * scores_.readers[kDepth]->weights(slice)[tap] : 0);
       }
     }
   }
 
-  void add_row(int label, int64_t pixel, int64_t described, Pack<Real, 2> weights, Real* upper_sums,
-               Real* lower_sums) {
-    const Real *log_sums = static_cast<const Real*>(gradient_.log_sums) + pixel, *upper = upper_.data(),
-               *lower = lower_.data();
+  void add_row(int label, int64_t described, Pack<Real, 2> weights, Real* upper_sums, Real* lower_sums) {
+    const Real *log_sums = log_sums_.data() + described, *upper = upper_.data(), *lower = lower_.data();
     const Real *hits = hits_.data() + described, *upstream = upstream_.data() + described;
-    const int* labels = labels_.data() + described;
+    const Real *labels = labels_.data() + described, *largest = largest_.data() + described;
     const Real a = weights.values[0], b = weights.values[1];
     const Real spread_total = terms_.spread_total, spread = terms_.spread * terms_.weight(label);
     cpu::vectorized([=, width = width_] {
 #pragma omp simd
       for (int x = 0; x < width; ++x) {
-        const Real probability = power_of_two(a * upper[x] + b * lower[x] - log_sums[x]), hit = hits[x];
+        const Real probability = power_of_two(
+                       (mix(a, upper[x], b, lower[x]) - largest[x]) * Real(kBitsPerUnit) - log_sums[x]),
+                   hit = hits[x];
         const Real slope =
             upstream[x] * ((hit + spread_total) * probability - (labels[x] == label ? hit : 0) - spread);
         const Real counted = labels[x] < 0 ? 0 : slope;
@@ -263,18 +260,17 @@ class GradientBand {
   }
 
   const HostScores<Real>& scores_;
-  const Criterion& criterion_;
+
   const LossGradient& gradient_;
   const Terms<Real> terms_;
   const int width_;
   int64_t first_row_, band_rows_;
-  std::vector<Real> upper_, lower_, row_sums_, hits_, upstream_;
-  std::vector<int> labels_;
+  std::vector<Real> upper_, lower_, row_sums_, labels_, largest_, log_sums_, hits_, upstream_;
 };
 
 template <class Real>
 void gradient(const Scores& plain, const Criterion& criterion, const LossGradient& gradient) {
-  const HostScores<Real> scores(plain, kLog2E);
+  const HostScores<Real> scores(plain);
   const int height = scores.axes[kHeight].source_size(), slices = scores.axes[kDepth].source_size();
   const int64_t bands = ceil_div(height, kBandRows), tasks = scores.batch * slices * bands;
   cpu::parallel_for(tasks, cpu::grain_for(scores.pixels() / tasks * scores.classes),

@@ -1,0 +1,103 @@
+"""Times a training step of whole networks under bfloat16 autocast, with the switch off and on.
+
+python -m benchmarks.models --output networks.csv
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+import torch_indexops
+from torch_indexops._timing import wall_time
+
+from . import report, workers
+from .networks import NETWORKS
+
+DEVICE = torch.device("cuda")
+MAX_WAITS_FOR_MEMORY = 60
+
+
+class Run(NamedTuple):
+    network: str
+    execution: str  # "eager" or "compiled"
+    switch: str  # "off", "on", or "fused", which is on and with the fused loss
+
+
+_compiled_steps: dict[Run, Callable[[], torch.Tensor]] = {}
+
+
+def _make_step(run: Run) -> Callable[[], torch.Tensor]:
+    torch_indexops.disable()
+    if run.switch != "off":
+        torch_indexops.enable()
+    torch.manual_seed(0)
+    with DEVICE:
+        workload = NETWORKS[run.network].build()
+    criterion = torch_indexops.interpolate_cross_entropy if run.switch == "fused" else None
+    loss = torch.compile(workload.loss) if run.execution == "compiled" else workload.loss
+
+    def step() -> torch.Tensor:
+        workload.model.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            value = loss(criterion) if criterion else loss()
+        value.backward()
+        return value.detach()
+
+    return step
+
+
+def prepare(run: Run) -> None:
+    if run.execution == "eager":
+        return
+    _compiled_steps[run] = _make_step(run)
+    for _ in range(MAX_WAITS_FOR_MEMORY):  # other workers are taking their first steps too
+        try:
+            _compiled_steps[run]()
+            return
+        except torch.OutOfMemoryError:
+            time.sleep(1)
+        finally:
+            workers.release_memory()
+
+
+def measure(run: Run) -> list[report.Row]:
+    step = _compiled_steps.pop(run, None) or _make_step(run)
+    loss = step().item()
+    torch.cuda.reset_peak_memory_stats()
+    microseconds = wall_time([step], DEVICE, batch_us=100_000)
+    return [run._asdict() | {"step_us": microseconds, "peak_mb": torch.cuda.max_memory_allocated() / 1e6, "loss": loss}]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--eager-only", action="store_true", help="each compiled run takes a process and minutes")
+    parser.add_argument("--output", type=Path, help="write the rows to this CSV file")
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        raise SystemExit("the whole-network benchmark needs a GPU")
+    runs = [
+        Run(name, execution, switch)
+        for name, execution, switch in itertools.product(
+            options.networks, ["eager", "compiled"], ["off", "on", "fused"]
+        )
+        if (switch != "fused" or NETWORKS[name].segments)
+        and (execution == "eager" or (NETWORKS[name].compiles and not options.eager_only))
+    ]
+    # Turning the switch discards compiled code, so compiled runs cannot share a process.
+    shares = [[run for run in runs if run.execution == "eager"], *([run] for run in runs if run.execution != "eager")]
+    rows = workers.prepare_then_measure(shares, prepare, measure)
+    if options.output:
+        report.write(options.output, rows)
+    print(report.networks_table(rows), f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()

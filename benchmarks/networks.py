@@ -1,0 +1,100 @@
+"""Whole networks with random weights, each as a module that turns a fixed batch into a loss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+@dataclass
+class Workload:
+    model: nn.Module
+    loss: Callable[..., Tensor]  # a segmenter's takes the criterion that resizes its logits
+
+
+def _unfused_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(F.interpolate(logits, labels.shape[1:], mode="bilinear"), labels)
+
+
+def _segmentation(model: nn.Module, heads: Callable[[Tensor], list[Tensor]], batch: int, side: int, classes: int) -> Workload:
+    """`heads` gives the logits before their final resize, those of the main head first."""
+    images, labels = torch.randn(batch, 3, side, side), torch.randint(classes, (batch, side, side))
+
+    def loss(criterion: Callable[[Tensor, Tensor], Tensor] = _unfused_loss) -> Tensor:
+        main, *auxiliary = [criterion(logits, labels) for logits in heads(images)]
+        return main + 0.4 * sum(auxiliary)
+
+    return Workload(model, loss)
+
+
+def upernet() -> Workload:
+    from transformers import ConvNextConfig, UperNetConfig, UperNetForSemanticSegmentation
+
+    backbone = ConvNextConfig(hidden_sizes=[96, 192, 384, 768], out_features=["stage1", "stage2", "stage3", "stage4"])
+    model: Any = UperNetForSemanticSegmentation(UperNetConfig(backbone_config=backbone, auxiliary_in_channels=384, num_labels=150))
+
+    def heads(images: Tensor) -> list[Tensor]:
+        features = model.backbone(images).feature_maps
+        return [model.decode_head(features), model.auxiliary_head(features)]
+
+    return _segmentation(model, heads, 8, 512, 150)
+
+
+def deeplab() -> Workload:
+    from torchvision.models.segmentation import deeplabv3_mobilenet_v3_large
+
+    model = deeplabv3_mobilenet_v3_large(weights_backbone=None, num_classes=21, aux_loss=True)
+
+    def heads(images: Tensor) -> list[Tensor]:
+        features = model.backbone(images)
+        return [model.classifier(features["out"]), model.aux_classifier(features["aux"])]
+
+    return _segmentation(model, heads, 16, 520, 21)
+
+
+def segformer() -> Workload:
+    from transformers import SegformerConfig, SegformerForSemanticSegmentation
+
+    model = SegformerForSemanticSegmentation(SegformerConfig(num_labels=150))
+    return _segmentation(model, lambda images: [model(images).logits], 16, 512, 150)
+
+
+def decoder() -> Workload:
+    """The upsampling path of a latent diffusion autoencoder."""
+    layers: list[nn.Module] = [nn.Conv2d(4, 512, 3, padding=1)]
+    for before, after in [(512, 512), (512, 256), (256, 128)]:
+        layers += [nn.GroupNorm(32, before), nn.SiLU(), nn.Conv2d(before, after, 3, padding=1)]
+        layers += [nn.Upsample(scale_factor=2), nn.Conv2d(after, after, 3, padding=1)]
+    model = nn.Sequential(*layers, nn.GroupNorm(32, 128), nn.SiLU(), nn.Conv2d(128, 3, 3, padding=1))
+    latents, images = torch.randn(4, 4, 64, 64), torch.randn(4, 3, 512, 512)
+    return Workload(model, lambda: F.mse_loss(model(latents), images))
+
+
+def detector() -> Workload:
+    """Faster R-CNN. Its heads branch on the data throughout, so it runs eagerly only."""
+    from torchvision.models.detection import fasterrcnn_resnet50_fpn
+
+    model = fasterrcnn_resnet50_fpn(weights_backbone=None)
+    images, corners = list(torch.rand(4, 3, 480, 640)), torch.rand(4, 8, 2) * 300
+    targets = [{"boxes": torch.cat([xy, xy + 120], 1), "labels": torch.randint(1, 91, (8,))} for xy in corners]
+    return Workload(model, lambda: sum(model(images, targets).values()))
+
+
+class Network(NamedTuple):
+    build: Callable[[], Workload]
+    segments: bool = True
+    compiles: bool = True
+
+
+NETWORKS = {
+    "upernet": Network(upernet),
+    "deeplab": Network(deeplab),
+    "segformer": Network(segformer),
+    "decoder": Network(decoder, segments=False),
+    "detector": Network(detector, segments=False, compiles=False),
+}
