@@ -119,7 +119,14 @@ def measure(case: Case, device: torch.device, peers: list[str]) -> list[Row]:
     for direction in ["both"] if case.op == "interpolate_cross_entropy" else ["fwd", "bwd"][: 1 + case.backward]:
         moved = case.bytes_moved(inputs, output, backward=direction == "bwd")
         floor = max(moved / copy_bytes_per_us(device), LAUNCH_US * (device.type == "cuda"))
-        row: Row = {"list": case.source, "case": case.name, "op": case.op, "direction": direction, "mb": moved / 1e6, "floor_us": floor}
+        row: Row = {
+            "list": case.source,
+            "case": case.name,
+            "op": case.op,
+            "direction": direction,
+            "mb": moved / 1e6,
+            "floor_us": floor,
+        }
         for name, function in functions.items():
             with torch_indexops.enabled() if name == "switch" else contextlib.nullcontext():
                 calls = _calls(case, function, copies, direction)

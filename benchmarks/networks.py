@@ -21,7 +21,9 @@ def _unfused_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return F.cross_entropy(F.interpolate(logits, labels.shape[1:], mode="bilinear"), labels)
 
 
-def _segmentation(model: nn.Module, heads: Callable[[Tensor], list[Tensor]], batch: int, side: int, classes: int) -> Workload:
+def _segmentation(
+    model: nn.Module, heads: Callable[[Tensor], list[Tensor]], batch: int, side: int, classes: int
+) -> Workload:
     """`heads` gives the logits before their final resize, those of the main head first."""
     images, labels = torch.randn(batch, 3, side, side), torch.randint(classes, (batch, side, side))
 
@@ -36,7 +38,9 @@ def upernet() -> Workload:
     from transformers import ConvNextConfig, UperNetConfig, UperNetForSemanticSegmentation
 
     backbone = ConvNextConfig(hidden_sizes=[96, 192, 384, 768], out_features=["stage1", "stage2", "stage3", "stage4"])
-    model: Any = UperNetForSemanticSegmentation(UperNetConfig(backbone_config=backbone, auxiliary_in_channels=384, num_labels=150))
+    model: Any = UperNetForSemanticSegmentation(
+        UperNetConfig(backbone_config=backbone, auxiliary_in_channels=384, num_labels=150)
+    )
 
     def heads(images: Tensor) -> list[Tensor]:
         features = model.backbone(images).feature_maps

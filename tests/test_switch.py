@@ -87,9 +87,13 @@ def test_errors_stay_pytorchs(device):
     bad_calls += [x[0].triu, x[0].tril_, partial(x.masked_fill, x, 0), partial(x.half().masked_fill_, x > 0, 1e9)]
     bad_calls += [partial(F.pixel_shuffle, x[None], 2), partial(x.nonzero_static, size=-1)]
 
+    def error_of(call):
+        with pytest.raises((RuntimeError, TypeError, ValueError)) as error:
+            call()
+        return error.type, str(error.value)
+
     def errors():
-        caught = [pytest.raises(Exception, call) for call in bad_calls]
-        return [(error.type, str(error.value)) for error in caught]
+        return [error_of(call) for call in bad_calls]
 
     expected = errors()
     with ops.enabled():

@@ -38,7 +38,12 @@ class _Resize:
 
     def arguments(self, rank: int) -> tuple[str, bool, list[float] | None, bool]:
         scales = self.scales if self.scales is None or isinstance(self.scales, Sequence) else [self.scales] * rank
-        return self.mode, bool(self.align_corners), scales and [float(scale) for scale in scales], bool(self.antialias)
+        return (
+            self.mode,
+            bool(self.align_corners),
+            [float(scale) for scale in scales] if scales else None,
+            bool(self.antialias),
+        )
 
     def inductor_forward_is_better(self) -> bool:
         return self.mode.startswith("nearest") or (self.mode in ("linear", "bilinear") and not self.antialias)

@@ -31,7 +31,8 @@ class Explanation:
         if not self.kernels:
             return "no torch_indexops kernel ran"
         arithmetic = "bit-exact" if self.bit_exact else f"sums in {self.accumulator}"
-        return f"{' + '.join(self.kernels)}: {self.pack_bytes}-byte packs, {arithmetic}, {self.workspace_bytes} bytes of workspace"
+        workspace = f"{self.workspace_bytes} bytes of workspace"
+        return f"{' + '.join(self.kernels)}: {self.pack_bytes}-byte packs, {arithmetic}, {workspace}"
 
 
 def explain(fn: Callable[..., object], *args: Any, **kwargs: Any) -> Explanation:

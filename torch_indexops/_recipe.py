@@ -16,6 +16,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -148,7 +149,7 @@ def print_cmake_settings(build_directory: Path) -> None:
     recipe = Recipe.for_this_machine()
     link_flags = recipe.prepare_toolkit(build_directory)
     device = "cuda" if recipe.architectures else "cpu"
-    settings = {
+    settings: dict[str, Sequence[object]] = {
         "SOURCES": recipe.sources,
         "INCLUDES": cpp_extension.include_paths(device),
         "LIBRARY_PATHS": cpp_extension.library_paths(device),

@@ -41,6 +41,7 @@ def wall_time(calls: Sequence[Call], device: torch.device, *, batch_us: float = 
     """The time per call in a loop: the host's or the device's, whichever is longer."""
     run = _batch_runner(calls)
     count = max(2, min(200, int(batch_us / _wall_microseconds(run, 2, device))))
+    batches *= 3 if device.type == "cpu" else 1  # other processes disturb a CPU far more
     return statistics.median(_wall_microseconds(run, count, device) for _ in range(batches))
 
 
@@ -48,7 +49,7 @@ def device_time(calls: Sequence[Call], wall_us: float, *, batch_us: float = 800,
     """The GPU's time per call, gaps between kernels included. The calls must not synchronize."""
     run = _batch_runner(calls)
     count = max(2, min(20, int(batch_us / wall_us)))
-    samples = []
+    samples: list[float] = []
     for _ in range(batches):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         # The GPU waits while the host queues the whole batch, so the host's share does not show.

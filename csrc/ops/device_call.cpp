@@ -5,6 +5,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/native/Resize.h>
 #include <ATen/ops/empty_strided.h>
+#include <sys/mman.h>
 
 #include "kernels/common/host.h"
 
@@ -14,6 +15,19 @@
 #endif
 
 namespace indexops {
+namespace {
+
+// Faulting a fresh result in, 4 KiB at a time, takes several times as long as computing it.
+Tensor with_huge_pages(Tensor tensor) {
+  constexpr uintptr_t kHugePageBytes = 2 << 20;
+  if (tensor.nbytes() < 2 * kHugePageBytes) return tensor;
+  const uintptr_t start = address_of(tensor.const_data_ptr()), first = round_up(start, kHugePageBytes);
+  const uintptr_t bytes = (start + tensor.nbytes() - first) / kHugePageBytes * kHugePageBytes;
+  madvise(reinterpret_cast<void*>(first), bytes, MADV_HUGEPAGE);  // only a hint, so failure does not matter
+  return tensor;
+}
+
+}  // namespace
 
 Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device, Layout layout) {
   const int64_t rank = sizes.size();
@@ -31,7 +45,8 @@ Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device, L
   if (device.is_meta()) return at::empty_strided_symint(sizes, strides, at::device(device).dtype(dtype));
   const auto plain_sizes = c10::asIntArrayRefUnchecked(sizes),
              plain_strides = c10::asIntArrayRefUnchecked(strides);
-  if (device.is_cpu()) return at::detail::empty_strided_cpu(plain_sizes, plain_strides, dtype);
+  if (device.is_cpu())
+    return with_huge_pages(at::detail::empty_strided_cpu(plain_sizes, plain_strides, dtype));
 #ifdef INDEXOPS_WITH_CUDA
   return at::detail::empty_strided_cuda(plain_sizes, plain_strides, dtype, device);
 #else

@@ -74,10 +74,12 @@ nonzero::Table describe_table(const Tensor& table, const Tensor& input, int64_t 
   return description;
 }
 
-// Makes `table` column-major with this many rows. The stride of an empty one differs by device, as in PyTorch.
+// Makes `table` column-major with this many rows. The stride of an empty one differs by device, as in
+// PyTorch.
 void set_rows(const Tensor& table, int64_t rows) {
   const int64_t stride = table.is_cpu() ? rows : std::max<int64_t>(rows, 1);
-  table.unsafeGetTensorImpl()->set_sizes_and_strides(at::IntArrayRef{rows, table.size(1)}, at::IntArrayRef{1, stride});
+  table.unsafeGetTensorImpl()->set_sizes_and_strides(at::IntArrayRef{rows, table.size(1)},
+                                                     at::IntArrayRef{1, stride});
 }
 
 void shrink_columns(const Tensor& table, int64_t rows) {
@@ -168,8 +170,7 @@ Tensor find_nonzero(const Tensor& input) {
 Tensor& find_nonzero_out(const Tensor& input, Tensor& out) {
   check_table("nonzero", out, input, at::kLong);
   list_all(input, /*table_is_new=*/false, [&](int64_t count) {
-    if (resize_out(out, {count, input.dim()}))
-      set_rows(out, count);
+    if (resize_out(out, {count, input.dim()})) set_rows(out, count);
     return out;
   });
   return out;

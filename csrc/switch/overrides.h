@@ -12,11 +12,11 @@ namespace indexops {
 template <class AtenOp, c10::DispatchKey Key, class Ours, class Signature = typename AtenOp::schema>
 class Override;
 
-// Ours returns an undefined tensor to decline a call, having changed nothing. The displaced kernel then takes it,
-// so that calls we do not cover still work and bad ones fail in PyTorch's words.
+// Ours returns an undefined tensor to decline a call, having changed nothing. The displaced kernel then takes
+// it, so that calls we do not cover still work and bad ones fail in PyTorch's words.
 //
-// The dispatcher rewrites its table without a lock. All state is static, as it is in aten's own kernels, so that a
-// call on another thread meanwhile reaches a working kernel whichever half of an entry it reads.
+// The dispatcher rewrites its table without a lock. All state is static, as it is in aten's own kernels, so
+// that a call on another thread meanwhile reaches a working kernel whichever half of an entry it reads.
 template <class AtenOp, c10::DispatchKey Key, class Ours, class Return, class... Arguments>
 class Override<AtenOp, Key, Ours, Return(Arguments...)> {
  public:

@@ -87,7 +87,8 @@ void override_mode(Overrides& overrides, const char* mode, bool antialias = fals
 
 #ifdef INDEXOPS_WITH_CUDA
   // Autocast would copy a half input to float32 first. Our op reads it directly, and brings its own autograd.
-  overrides.add_for<Forward, c10::DispatchKey::AutocastCUDA>( [=](const Tensor& input, SymIntArrayRef size, auto... rest) {
+  overrides.add_for<Forward, c10::DispatchKey::AutocastCUDA>(
+      [=](const Tensor& input, SymIntArrayRef size, auto... rest) {
         const Coordinates coordinates(rest...);
         const bool is_half = input.scalar_type() == at::kHalf || input.scalar_type() == at::kBFloat16;
         const c10::DispatchKeySet keys = input.key_set() | c10::impl::tls_local_dispatch_key_set().included_;

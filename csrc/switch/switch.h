@@ -2,7 +2,7 @@
 
 namespace indexops {
 
-// Routes aten's ops to our kernels, or back. 
+// Routes aten's ops to our kernels, or back.
 void set_overrides(bool on);
 
 }  // namespace indexops

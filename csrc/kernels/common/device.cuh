@@ -36,7 +36,6 @@ inline bool is_capturing(cudaStream_t stream) {
 // From Hopper on, a kernel can be set up while the one before it drains, which saves a microsecond or so.
 constexpr int kArchitectures[] = {__CUDA_ARCH_LIST__};
 constexpr bool kLaunchesEarly = kArchitectures[0] >= 900;  // the list is sorted
-extern "C" __attribute__((visibility("default"))) int g_early;
 
 // Every kernel must call this before it touches global memory.
 __device__ __forceinline__ void wait_for_earlier_kernels() {
@@ -52,7 +51,7 @@ void launch(void (*kernel)(Params), int64_t blocks, int threads, int shared_byte
   cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), static_cast<size_t>(shared_bytes),
-                                  stream,       &early,        kLaunchesEarly && g_early};
+                                  stream,       &early,        kLaunchesEarly};
   void* arguments[] = {const_cast<Params*>(&params)};
   check(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), arguments));
 }

@@ -271,8 +271,7 @@ __global__ void __launch_bounds__(kThreads) nonzero_scan_kernel(const __grid_con
   scan<Word>(p);
 }
 
-extern "C" int g_nz;
-template <int B> __global__ void __launch_bounds__(kThreads, B) nonzero_write_kernel(const __grid_constant__ WriteParams p) {
+__global__ void __launch_bounds__(kThreads, 8) nonzero_write_kernel(const __grid_constant__ WriteParams p) {
   wait_for_earlier_kernels();
   write(p);
 }
@@ -345,7 +344,7 @@ void CudaScan::write(const Table& table) {
   }
   if (!scanned_) launch_scan({input_, chunks_, nullptr}, context_.stream);
   KernelLog::note("nonzero_write_kernel", table.index_bytes);
-  launch(g_nz==8?nonzero_write_kernel<8>:g_nz==6?nonzero_write_kernel<6>:nonzero_write_kernel<4>, std::max<int64_t>(chunks_.blocks, fill_blocks), kThreads, 0, context_.stream,
+  launch(nonzero_write_kernel, std::max<int64_t>(chunks_.blocks, fill_blocks), kThreads, 0, context_.stream,
          WriteParams{table, chunks_, input_.elements});
 }
 

@@ -9,7 +9,7 @@
 namespace indexops::resize {
 namespace {
 
-constexpr int kRowSums = 2048;          // per line of a tile
+constexpr int kRowSums = 1024;          // per line of a tile
 constexpr int kTileSums = 48 * 1024;    // so that a tile stays in the L2 cache
 constexpr int kMaxFloatSumTaps = 1024;  // longer float sums drift
 
@@ -25,8 +25,9 @@ class TileBlender {
     const bool channels_inside =
         problem.has_channels_inside(problem.shrinks() ? problem.source : problem.target);
     channels_ = channels_inside ? problem.channels : 1;
-    planes_ = problem.channels / channels_;
-    slabs_ = problem.batch * planes_ * problem.axes[kDepth].target_size();
+    planes_ = Divisor<int64_t>(problem.channels / channels_);
+    slices_ = Divisor<int64_t>(problem.axes[kDepth].target_size());
+    slabs_ = problem.batch * planes_.value() * slices_.value();
     rows_grow_ = height.sources_per_target() < 1;
 
     const double widest = channels_ * std::max(width.sources_per_target(), 1.0);
@@ -77,10 +78,13 @@ class TileBlender {
 
   bool transposes() const { return channels_ < kVectorLanes && tile_slabs_ * slab_lines_ * channels_ > 3; }
 
+  int slice_of(int64_t slab) const { return slices_.peel(slab); }
+
   int64_t offset_of(const Operand& operand, int64_t slab, int z, int y, int x) const {
-    const int64_t plane = slab / problem_.axes[kDepth].target_size();
-    return plane / planes_ * operand.batch_stride + plane % planes_ * operand.channel_stride +
-           z * operand.strides[kDepth] + y * operand.strides[kHeight] + x * operand.strides[kWidth];
+    int64_t image = slices_.divide(slab);
+    const int64_t plane = planes_.peel(image);
+    return image * operand.batch_stride + plane * operand.channel_stride + z * operand.strides[kDepth] +
+           y * operand.strides[kHeight] + x * operand.strides[kWidth];
   }
 
   void make_tile(int64_t index, const Buffers& buffers) const {
@@ -99,15 +103,24 @@ class TileBlender {
     const int lines = slabs * loaded_rows.count, group = transposes() ? kVectorLanes : 1;
     for (int first = 0; first < lines; first += group) {
       const auto for_each_line = [&](auto visit) {
-        for (int line = first; line < std::min(first + group, lines); ++line) {
-          visit(line - first, first_slab + line / loaded_rows.count,
-                loaded_rows.first + line % loaded_rows.count);
+        int slab = first / loaded_rows.count, row = first % loaded_rows.count;
+        for (int i = 0; i < std::min(group, lines - first); ++i) {
+          visit(i, first_slab + slab, loaded_rows.first + row);
+          if (++row == loaded_rows.count) row = 0, ++slab;
         }
       };
       for_each_line([&](int i, int64_t slab, int row) {
         load(buffers.loaded + i * loaded_pitch_, slab, row, source_columns);
       });
       Sum* resampled = buffers.resampled + (rows_grow_ ? first * resampled_pitch_ : 0);
+      if (!rows_grow_ && channels_ % kVectorLanes == 0) {  // whole vectors never spill over the row's end
+        Sum* const in_target =
+            row_of_sums(first_slab + first / rows.count, rows.first + first % rows.count, columns);
+        if (in_target) {
+          resample(buffers, in_target, source_columns.count, columns);
+          continue;
+        }
+      }
       resample(buffers, resampled, source_columns.count, columns);
       if (rows_grow_) continue;
       for_each_line(
@@ -117,13 +130,15 @@ class TileBlender {
       for (int row = rows.first; row < rows.end(); ++row) {
         const Window taps = height_->window(row);
         const int line = slab * loaded_rows.count + taps.first - loaded_rows.first;
-        const RowShape shape(1, round_up(columns.count * channels_, kVectorLanes), 0, 1);
-        if (taps.count == 0) std::fill_n(buffers.blended, shape.channels, Sum(0));
+        const RowShape shape(1, columns.count * channels_, 0, 1);
+        Sum* const in_target = row_of_sums(first_slab + slab, row, columns);
+        Sum* const sums = in_target ? in_target : buffers.blended;
+        if (taps.count == 0) std::fill_n(sums, shape.channels, Sum(0));
         cpu::vectorized([&] {
-          add_rows(buffers.blended, true, buffers.resampled + line * resampled_pitch_, resampled_pitch_,
-                   shape, height_->weights(row), taps.count, Sum(1));
+          add_rows(sums, true, buffers.resampled + line * resampled_pitch_, resampled_pitch_, shape,
+                   height_->weights(row), taps.count, Sum(1));
         });
-        store(buffers.blended, first_slab + slab, row, columns);
+        if (!in_target) store(sums, first_slab + slab, row, columns);
       }
     }
   }
@@ -132,7 +147,7 @@ class TileBlender {
   void load(Sum* sums, int64_t slab, int row, Window columns) const {
     static constexpr Real kWholeRow[] = {1, 0};
     const Operand& source = problem_.source;
-    const int slice = slab % problem_.axes[kDepth].target_size();
+    const int slice = slice_of(slab);
     const Window slices = depth_->window(slice), rows = rows_grow_ ? Window{row, 1} : height_->window(row);
     if (slices.count == 0 || rows.count == 0)
       return void(std::fill_n(sums, columns.count * channels_, Sum(0)));
@@ -168,11 +183,19 @@ class TileBlender {
     });
   }
 
+  // The target's row itself, if sums can be written straight into it.
+  Sum* row_of_sums(int64_t slab, int row, Window columns) const {
+    const Operand& target = problem_.target;
+    const bool is_dense =
+        target.strides[kWidth] == channels_ && (channels_ == 1 || target.channel_stride == 1);
+    if (target.element_bytes != sizeof(Sum) || !is_dense) return nullptr;
+    return static_cast<Sum*>(target.data) + offset_of(target, slab, slice_of(slab), row, columns.first);
+  }
+
   void store(const Sum* sums, int64_t slab, int row, Window columns) const {
     const Operand& target = problem_.target;
     const RowShape shape(columns.count, channels_, target.strides[kWidth], target.channel_stride);
-    const int64_t offset =
-        offset_of(target, slab, slab % problem_.axes[kDepth].target_size(), row, columns.first);
+    const int64_t offset = offset_of(target, slab, slice_of(slab), row, columns.first);
     with_type(target, [&](auto* data) {
       using T = std::remove_pointer_t<decltype(data)>;
       shape.for_each(
@@ -193,7 +216,8 @@ class TileBlender {
   const Problem& problem_;
   std::shared_ptr<const HostTable<Real>> depth_, height_, width_;
   bool rows_grow_;
-  int64_t channels_, planes_, slabs_, tile_slabs_, loaded_pitch_, resampled_pitch_;
+  Divisor<int64_t> planes_, slices_;
+  int64_t channels_, slabs_, tile_slabs_, loaded_pitch_, resampled_pitch_;
   int tile_rows_, tile_columns_, slab_lines_, row_tiles_, column_tiles_;
 };
 

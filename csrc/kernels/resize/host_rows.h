@@ -1,8 +1,6 @@
 // The inner loops of the CPU resize, each over one row or one group of rows.
 #pragma once
 
-#include <cstring>
-
 #include "kernels/resize/host_table.h"
 
 namespace indexops::resize {
@@ -79,32 +77,39 @@ template <class Sum>
 void transpose_block(const Sum* from, int64_t from_pitch, Sum* to, int64_t to_pitch) {
   typedef Sum Register __attribute__((vector_size(kVectorLanes * sizeof(Sum))));
   Register a[kVectorLanes], b[kVectorLanes];
-  for (int i = 0; i < kVectorLanes; ++i) std::memcpy(&a[i], from + i * from_pitch, sizeof(Register));
+#pragma GCC unroll 8
+  for (int i = 0; i < kVectorLanes; ++i) a[i] = vector_at(from + i * from_pitch);
+#pragma GCC unroll 4
   for (int i = 0; i < kVectorLanes; i += 2) {
     shuffle<0, 8, 1, 9, 4, 12, 5, 13>(b[i], a[i], a[i + 1]);
     shuffle<2, 10, 3, 11, 6, 14, 7, 15>(b[i + 1], a[i], a[i + 1]);
   }
+#pragma GCC unroll 4
   for (int i = 0; i < kVectorLanes; i += 2) {
     const int source = i / 4 * 4 + i % 4 / 2;
     shuffle<0, 1, 8, 9, 4, 5, 12, 13>(a[i], b[source], b[source + 2]);
     shuffle<2, 3, 10, 11, 6, 7, 14, 15>(a[i + 1], b[source], b[source + 2]);
   }
+#pragma GCC unroll 4
   for (int i = 0; i < kVectorLanes / 2; ++i) {
     shuffle<0, 1, 2, 3, 8, 9, 10, 11>(b[i], a[i], a[i + 4]);
     shuffle<4, 5, 6, 7, 12, 13, 14, 15>(b[i + 4], a[i], a[i + 4]);
   }
-  for (int i = 0; i < kVectorLanes; ++i) std::memcpy(to + i * to_pitch, &b[i], sizeof(Register));
+#pragma GCC unroll 8
+  for (int i = 0; i < kVectorLanes; ++i) vector_at(to + i * to_pitch) = b[i];
 }
 
 // The width taps on a row whose pixels are `pixel_sums` adjacent sums. It reads and writes whole vectors, so
 // both rows need a vector of padding.
 template <class Sum, class Real>
-void resample_pixels(const Sum* from, Sum* to, int64_t pixel_sums, const HostTable<Real>& table,
+void resample_pixels(const Sum* from, Sum* to, int64_t pixel_sums, const HostTable<Real>& host_table,
                      Window targets) {
-  const int origin = table.window(targets.first).first;
+  // A copy, which the stores below cannot alias, stays in registers.
+  const TapTable<Real> table = host_table.table();
+  const int origin = table.windows[targets.first].first;
   for (int target = targets.first; target < targets.end(); ++target, to += pixel_sums) {
-    const Window taps = table.window(target);
-    const Real* weights = table.weights(target);
+    const Window taps = table.windows[target];
+    const Real* weights = &table.weight(target, 0);
     const Sum* pixel = from + (taps.first - origin) * pixel_sums;
     if (taps.count == 2) {
       const Sum first = weights[0], second = weights[1];

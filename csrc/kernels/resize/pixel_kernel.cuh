@@ -6,6 +6,7 @@
 
 #include "kernels/common/device.cuh"
 #include "kernels/resize/table_cache.cuh"
+#include "kernels/resize/tile_plan.h"
 
 namespace indexops::resize {
 
@@ -22,22 +23,23 @@ struct PixelParams {
   Divisor<int> lanes, patch_columns, channel_patches, column_patches, row_patches;
 };
 
-extern "C" int g_pixel_slack, g_pixel_taps, g_pixel_growth;
 inline bool suits_pixel_kernel(const Problem& problem) {
   const Operand &source = problem.source, &target = problem.target;
-  const AxisMap &height = problem.axes[kHeight], &width = problem.axes[kWidth];
+  const AxisMap &depth = problem.axes[kDepth], &height = problem.axes[kHeight], &width = problem.axes[kWidth];
+  if (source.element_bytes != 2 || target.type != source.type || !depth.is_identity() ||
+      depth.source_size() > 1)
+    return false;
+  const bool has_packs =
+      problem.has_channels_inside(source) && problem.has_channels_inside(target) &&
+      problem.channels >= 2 * kPixelPack &&
+      common_alignment(kPixelPack, problem.channels, address_of(source.data) / 2, source.batch_stride,
+                       source.strides[kHeight], source.strides[kWidth]) == kPixelPack;
+  const bool fits_32_bits =
+      problem.channels <= kMaxPixelStride && source.strides[kHeight] * height.max_taps() <= kMaxRowOffset;
+  // The tile kernel wins where its separate passes save much work.
   const double shrink = height.sources_per_target() * width.sources_per_target();
   const int taps = height.usual_taps() * width.usual_taps();
-  const int64_t reach =
-      (height.max_taps() * source.strides[kHeight] + width.max_taps() * source.strides[kWidth]);
-  return source.element_bytes == 2 && target.type == source.type && problem.has_channels_inside(source) &&
-         problem.has_channels_inside(target) && problem.channels >= 2 * kPixelPack &&
-         problem.axes[kDepth].source_size() == 1 && problem.axes[kDepth].is_identity() &&
-         problem.channels < INT32_MAX && reach < INT32_MAX &&
-         common_alignment(kPixelPack, problem.channels, address_of(source.data) / 2, source.batch_stride,
-                          source.strides[kHeight], source.strides[kWidth]) == kPixelPack &&
-         taps <= 4.5 * std::max(shrink, 1.0) + g_pixel_slack && taps <= g_pixel_taps &&
-         shrink * g_pixel_growth >= 1;
+  return has_packs && fits_32_bits && shrink >= 0.1 && taps <= std::clamp(4.5 * shrink, 4.0, 16.0);
 }
 
 template <class T>

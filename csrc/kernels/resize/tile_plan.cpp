@@ -18,15 +18,13 @@ double reads_per_target(const AxisMap& map) {
   return std::min<double>(map.sources_per_target(), map.usual_taps());
 }
 
-// Blending rows from registers pays only if it ends in wide stores.
+// Blending rows from registers pays if it ends in wide stores, or spares many width taps.
 bool should_hold_rows(const Problem& problem) {
-  const int64_t row = problem.axes[kWidth].target_size() *
-                      (problem.has_channels_inside(problem.target) ? problem.channels : 1);
+  const int64_t channels = problem.has_channels_inside(problem.target) ? problem.channels : 1;
+  const bool stores_packs = problem.axes[kWidth].target_size() * channels % 4 == 0 &&
+                            (channels <= kMaxWholeChannels || channels % 4 == 0);
   const double growth = 1 / problem.axes[kHeight].sources_per_target();
-  const bool cut_unevenly = problem.has_channels_inside(problem.target) &&
-                            problem.channels > kMaxWholeChannels && problem.channels % 4 != 0;
-  return row % 4 == 0 && !cut_unevenly ? growth > 1.2
-                                       : growth > 1.2 && growth * problem.axes[kWidth].usual_taps() >= 12;
+  return growth > 1.2 && (stores_packs || growth * problem.axes[kWidth].usual_taps() >= 12);
 }
 
 class Planner {
@@ -230,19 +228,6 @@ class Planner {
 
 }  // namespace
 
-#pragma GCC visibility push(default)
-extern "C" {
-TileTuning g_tunings[] = {
-    {256, 192, 200, 256, 64, 64}, {256, 224, 200, 256, 32, 64},  {128, 160, 200, 256, 64, 128},
-    {256, 128, 300, 256, 32, 64}, {256, 160, 160, 256, 64, 64},  {256, 160, 160, 256, 32, 64},
-    {128, 160, 160, 256, 64, 64}, {128, 128, 160, 512, 64, 64},  {128, 128, 300, 256, 64, 128},
-    {256, 128, 200, 256, 32, 64}, {128, 160, 240, 512, 64, 128}, {256, 160, 200, 512, 64, 64},
-    {256, 512, 280, 256, 32, 0},  {256, 512, 400, 512, 32, 0},   {256, 256, 280, 512, 32, 0},
-    {256, 512, 280, 512, 32, 0}};
-int g_nz = 8, g_last_class, g_early = 1, g_pixel_slack = 0, g_pixel_taps = 100, g_pixel_growth = 10;
-}
-#pragma GCC visibility pop
-
 TilePlan plan_tiles(const Problem& problem) {
   const AxisMap& height = problem.axes[kHeight];
   const bool rows_overlap = height.usual_taps() >= 1.5 * height.sources_per_target();
@@ -254,7 +239,7 @@ TilePlan plan_tiles(const Problem& problem) {
   const Operand& larger = problem.shrinks() ? problem.source : problem.target;
   const bool narrow = larger.element_bytes <= 2,
              wide_pixels = problem.has_channels_inside(larger) && problem.channels > 8;
-  return Planner(problem, g_tunings[g_last_class = regime * 4 + narrow * 2 + wide_pixels]).plan();
+  return Planner(problem, kTileTunings[regime][narrow][wide_pixels]).plan();
 }
 
 }  // namespace indexops::resize

@@ -16,6 +16,18 @@ struct TileTuning {
 // What happens along the height.
 enum Regime { kHeldRows, kSeparateRows, kFewSharedRows, kManySharedRows, kRegimes };
 
+// [regime][elements of 1 or 2 bytes][pixels of more than 8 channels]
+constexpr TileTuning kTileTunings[kRegimes][2][2] = {
+    {{{256, 192, 200, 256, 64, 64}, {256, 224, 200, 256, 32, 64}},
+     {{256, 192, 200, 256, 64, 128}, {256, 128, 240, 256, 32, 64}}},
+    {{{256, 160, 160, 256, 64, 64}, {256, 160, 160, 256, 32, 64}},
+     {{128, 160, 200, 256, 64, 64}, {256, 192, 200, 1024, 32, 0}}},
+    {{{128, 128, 300, 256, 64, 128}, {256, 128, 200, 256, 32, 64}},
+     {{256, 160, 240, 512, 64, 128}, {256, 160, 200, 1024, 64, 64}}},
+    {{{256, 1024, 160, 256, 32, 0}, {256, 512, 400, 256, 32, 0}},
+     {{256, 256, 280, 512, 32, 0}, {256, 384, 280, 256, 32, 0}}},
+};
+
 constexpr int kMinBlocks = 1056;  // eight for each multiprocessor
 
 }  // namespace indexops::resize
