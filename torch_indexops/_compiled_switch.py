@@ -81,7 +81,6 @@ def _resize(call: Callable[[Tensor], Tensor], input: Tensor, resize: _Resize | N
     if resize.mode == "area" and all(statically_known_true(size == 1) for size in outputs):
         return call(input)  # a plain mean
     is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    output: Tensor
     if is_transformed or not (
         resize.inductor_forward_is_better() and resize.inductor_forward_is_our_map(inputs, outputs)
     ):
@@ -90,7 +89,8 @@ def _resize(call: Callable[[Tensor], Tensor], input: Tensor, resize: _Resize | N
         output = _TheirForwardOurBackward.apply(input, call, resize)
     else:
         return call(input)
-    return output.contiguous(memory_format=suggest_memory_format(expected))
+    result: Tensor = output.contiguous(memory_format=suggest_memory_format(expected))
+    return result
 
 
 def _read_interpolate(

@@ -4,6 +4,7 @@
 #include "kernels/resize/pixel_kernel.cuh"
 #include "kernels/resize/table_cache.cuh"
 #include "kernels/resize/tile_kernel.cuh"
+#include "kernels/resize/walk_kernel.cuh"
 
 namespace indexops::resize {
 namespace {
@@ -52,6 +53,7 @@ void blend(Problem problem, Context& context) {
   const auto tables = device_tables<Real>(problem.axes, context);
   if constexpr (std::is_same_v<Real, float>) {
     if (suits_pixel_kernel(problem)) return launch_pixels(problem, tables.data(), context.stream);
+    if (suits_walk_kernel(problem)) return launch_walk(problem, tables.data(), context.stream);
   }
   launch_tiles(problem, tables.data(), plan_tiles(problem), context.stream);
 }
