@@ -217,9 +217,9 @@ def test_extra_memory_is_the_gradient_and_four_floats_per_pixel(cuda):
     x = torch.randn(2, 150, 64, 64, device=cuda).bfloat16().requires_grad_()
     target = torch.randint(150, (2, 256, 256), device=cuda)
     torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
     interpolate_cross_entropy(x, target).backward()
-    assert torch.cuda.max_memory_allocated() - before <= x.nbytes + 17 * target.numel()
+    assert torch.cuda.memory_stats()["requested_bytes.all.peak"] - before <= x.nbytes + 17 * target.numel()
 
 
 def test_more_than_2_to_the_32_elements(large_gpu):

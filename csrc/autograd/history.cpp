@@ -145,7 +145,11 @@ AttachHistory prepare_history(const char* node_name, std::initializer_list<Adjoi
   }
   return [node = std::move(node), writes](const at::Tensor& output) {
     if (!engine::isDifferentiableType(output.scalar_type())) return;
-    writes == Writes::kNewTensor ? engine::set_history(output, node) : engine::rebase_history(output, node);
+    if (writes == Writes::kNewTensor) {
+      engine::set_history(output, node);
+    } else {
+      engine::rebase_history(output, node);
+    }
   };
 }
 

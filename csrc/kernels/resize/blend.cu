@@ -4,7 +4,6 @@
 #include "kernels/resize/pixel_kernel.cuh"
 #include "kernels/resize/table_cache.cuh"
 #include "kernels/resize/tile_kernel.cuh"
-#include "kernels/resize/walk_kernel.cuh"
 
 namespace indexops::resize {
 namespace {
@@ -53,7 +52,6 @@ void blend(Problem problem, Context& context) {
   const auto tables = device_tables<Real>(problem.axes, context);
   if constexpr (std::is_same_v<Real, float>) {
     if (suits_pixel_kernel(problem)) return launch_pixels(problem, tables.data(), context.stream);
-    if (suits_walk_kernel(problem)) return launch_walk(problem, tables.data(), context.stream);
   }
   launch_tiles(problem, tables.data(), plan_tiles(problem), context.stream);
 }

@@ -228,11 +228,6 @@ class Planner {
 
 }  // namespace
 
-#pragma GCC visibility push(default)
-extern "C" {
-int g_walk_rows = 16, g_walk_on = 1;
-}
-#pragma GCC visibility pop
 TilePlan plan_tiles(const Problem& problem) {
   const AxisMap& height = problem.axes[kHeight];
   const bool rows_overlap = height.usual_taps() >= 1.5 * height.sources_per_target();
