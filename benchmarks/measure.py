@@ -40,10 +40,11 @@ def _inputs(case: Case, device: torch.device) -> tuple[Tensor, ...]:
 def prepare(case: Case, device: torch.device, peers: list[str]) -> None:
     """Compiles, which workers may do side by side."""
     if "compile" in peers and case.op != "nonzero" and _pytorch_has(case, device):
-        _compiled[case.name] = torch.compile(case.eager(), dynamic=False)
-        y = _compiled[case.name](*_inputs(case, device))
+        compiled = torch.compile(case.eager(), dynamic=False)
+        y = compiled(*_inputs(case, device))
         if case.backward:
             y.backward(torch.ones_like(y))
+        _compiled[case.name] = compiled
         del y
         release_memory()
 

@@ -93,10 +93,12 @@ def main() -> None:
     ]
     # Turning the switch discards compiled code, so compiled runs cannot share a process.
     shares = [[run for run in runs if run.execution == "eager"], *([run] for run in runs if run.execution != "eager")]
-    rows = workers.prepare_then_measure(shares, prepare, measure)
+    rows, failures = workers.prepare_then_measure(shares, prepare, measure)
     if options.output:
         report.write(options.output, rows)
     print(report.networks_table(rows), f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", sep="\n\n")
+    if failures:
+        raise SystemExit("\n".join(["These runs failed:", *failures]))
 
 
 if __name__ == "__main__":

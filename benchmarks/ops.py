@@ -41,7 +41,8 @@ def main() -> None:
     shares = [cases[worker :: options.workers] for worker in range(options.workers)]
     steps = (partial(step, device=options.device, peers=options.peers) for step in (measure.prepare, measure.measure))
     order = {case.name: index for index, case in enumerate(cases)}
-    rows = sorted(workers.prepare_then_measure(shares, *steps), key=lambda row: order[row["case"]])
+    rows, failures = workers.prepare_then_measure(shares, *steps)
+    rows.sort(key=lambda row: order[row["case"]])
     if options.output:
         report.write(options.output, rows)
     print(report.rows_table(rows), report.summary_table(rows), sep="\n\n")
@@ -49,6 +50,8 @@ def main() -> None:
         torch.cuda.get_device_name() if options.device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
     )
     print(f"\n{hardware}, PyTorch {torch.__version__}")
+    if failures:
+        raise SystemExit("\n".join(["These cases failed:", *failures]))
 
 
 if __name__ == "__main__":

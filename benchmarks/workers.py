@@ -34,19 +34,29 @@ def _configure_compiler() -> None:
 
 def prepare_then_measure(
     shares: Sequence[Sequence[Job]], prepare: Callable[[Job], None], measure: Callable[[Job], list[Row]]
-) -> list[Row]:
-    """Each share of the jobs has a process of its own, which keeps what it prepared."""
+) -> tuple[list[Row], list[str]]:
+    """Each share of the jobs has a process of its own, which keeps what it prepared.
+
+    Returns the rows and the failures, so that one failing job does not cost the figures of all the others.
+    """
     with contextlib.ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         pools = [stack.enter_context(ProcessPoolExecutor(1, spawn, _configure_compiler)) for _ in shares]
-        pending = [pool.submit(prepare, job) for pool, share in zip(pools, shares, strict=True) for job in share]
-        for preparation in tqdm(as_completed(pending), "preparing", len(pending)):
-            preparation.result()
-        rows = []
+        pending = {pool.submit(prepare, job): job for pool, share in zip(pools, shares, strict=True) for job in share}
+        rows: list[Row] = []
+        failures = [
+            f"{pending[done]}: {done.exception()!r}"
+            for done in tqdm(as_completed(pending), "preparing", len(pending))
+            if done.exception()
+        ]
         progress = stack.enter_context(tqdm(desc="timing", total=len(pending)))
         for pool, share in zip(pools, shares, strict=True):
             for job in share:
-                rows += pool.submit(measure, job).result()
+                timing = pool.submit(measure, job)
+                if timing.exception():
+                    failures.append(f"{job}: {timing.exception()!r}")
+                else:
+                    rows += timing.result()
                 progress.update()
             pool.submit(release_memory).result()
-        return rows
+        return rows, failures

@@ -40,7 +40,10 @@ def _wall_microseconds(run: Callable[[int], None], count: int, device: torch.dev
 def wall_time(calls: Sequence[Call], device: torch.device, *, batch_us: float = 2000, batches: int = 3) -> float:
     """The time per call in a loop: the host's or the device's, whichever is longer."""
     run = _batch_runner(calls)
-    count = max(2, min(200, int(batch_us / _wall_microseconds(run, 2, device))))
+    estimate = _wall_microseconds(run, 2, device)
+    if device.type == "cuda" and estimate > 5 * batch_us:  # long enough to be steady already
+        return estimate
+    count = max(2, min(200, int(batch_us / estimate)))
     batches *= 3 if device.type == "cpu" else 1  # other processes disturb a CPU far more
     return statistics.median(_wall_microseconds(run, count, device) for _ in range(batches))
 
