@@ -40,7 +40,18 @@ def test_uint8_on_the_cpu_has_pytorchs_bits():
         shape, arguments = random_call(rng)
         x = random_tensor(rng, shape, torch.uint8, "cpu")
         if uses_fixed_point(x, arguments) and (has_lanczos or arguments["mode"] != "lanczos"):
-            assert_identical(interpolate(x, **arguments), F.interpolate(x, **arguments), f"{shape} {arguments}")
+            actual = interpolate(x, **arguments)
+            if actual.shape[-1] > 1:  # PyTorch is wrong for a single column
+                assert_identical(actual, F.interpolate(x, **arguments), f"{shape} {arguments}")
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_uint8_resized_to_a_single_column(device, mode, antialias, layout):
+    x = torch.randint(70, 186, (2, 6, 9, 7), dtype=torch.uint8, device=device).contiguous(memory_format=layout)
+    arguments = {"size": (5, 1), "mode": mode, "antialias": antialias}
+    assert (interpolate(x, **arguments) - reference.interpolate(x, **arguments)).abs().max() <= 1.2
 
 
 @pytest.mark.parametrize("size", [(23, 31), (130, 100)])

@@ -120,6 +120,19 @@ def test_wide_antialias_windows(device, side, size, mode, memory_format):
     assert_matches_reference(x, size=size, mode=mode, antialias=True)
 
 
+@pytest.mark.parametrize("mode", ["linear", "area"])
+def test_a_few_long_signals(device, mode):
+    x = torch.randn(2, 70_001, 2, device=device).mT
+    rows = x.repeat(3, 1, 1)  # too many for the kernel that works without a table
+    function = partial(interpolate, size=160_003, mode=mode)
+    grad = torch.randn(6, 2, 160_003, device=device)
+    assert_near(function(x), function(rows)[:2])
+    assert_near(
+        function(x), F.interpolate(x, 160_003, mode=mode), tolerance=0.02
+    )  # float32 coordinates are coarse here
+    assert_near(gradient_of(function, x, grad[:2]), gradient_of(function, rows, grad)[:2])
+
+
 def test_sums_over_millions_of_taps_stay_accurate(device):
     x = torch.full((1, 1, 3_000_000), 0.1, device=device)
     assert_near(interpolate(x, 1, mode="area") * 10, torch.ones(1, 1, 1, device=device))

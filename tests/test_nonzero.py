@@ -98,7 +98,7 @@ def test_out(device):
     out = torch.empty(0, dtype=torch.int64, device=device)
     assert nonzero(x, out=out) is out
     assert_identical(out, x.nonzero())
-    assert torch.equal(nonzero_static(x, size=3, out=torch.empty_like(out).contiguous()), out)
+    assert torch.equal(nonzero_static(x, size=3, out=out.new_zeros(3, 2)), out)
 
     memory = torch.full((6, 5), 9, dtype=torch.int32, device=device)
     nonzero_bounded(x, 2, dtype=torch.int32, out=(memory[1:3, 1:3], memory[5, 4]))

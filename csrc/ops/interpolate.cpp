@@ -88,8 +88,8 @@ Tensor resize_image_with_aten(const Tensor& input, SymIntArrayRef output_size, F
   return kernel(input, output_size, align_corners, scale(0), scale(1));
 }
 
-// The same arithmetic for the mode that only later releases of PyTorch have: the width first, then the
-// height.
+// The same arithmetic, width first, where PyTorch's kernel cannot serve: only its later releases have
+// lanczos, and it misreads the rows of a result that is one pixel wide.
 Tensor resize_image_in_fixed_point(const Tensor& input, const ResizeGeometry& geometry) {
   const bool channels_last = looks_channels_last(input);
   const auto rules = geometry.rules(input.device(), /*is_double=*/true);
@@ -131,7 +131,8 @@ Tensor interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_
   const at::ScalarType dtype = result_dtype("interpolate", input, out_dtype);
   if (input.is_cpu() && dtype == at::kByte && input.dim() == 4 && input.numel() > 0 &&
       filter >= Filter::kLinear) {
-    if (filter == Filter::kLanczos) return resize_image_in_fixed_point(input, geometry);
+    if (filter == Filter::kLanczos || output_size[1] == 1)
+      return resize_image_in_fixed_point(input, geometry);
     return resize_image_with_aten(input, output_size, filter, align_corners, scale_factors, antialias);
   }
   Tensor output =

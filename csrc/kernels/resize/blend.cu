@@ -1,7 +1,8 @@
-// Chooses the CUDA kernels for a blend: one launch of the tile kernel, after a pass for each axis that it
-// cannot take.
+// Chooses the CUDA kernel for a blend. The tile kernel takes any problem, after a pass for each axis that is
+// too long for it; two others take the shapes on which it measures worst.
 #include "kernels/resize/long_axis_kernel.cuh"
 #include "kernels/resize/pixel_kernel.cuh"
+#include "kernels/resize/signal_kernel.cuh"
 #include "kernels/resize/table_cache.cuh"
 #include "kernels/resize/tile_kernel.cuh"
 
@@ -38,6 +39,7 @@ Operand allocate_sums(const Problem& problem, int axis, Context& context) {
 
 template <class Real>
 void blend(Problem problem, Context& context) {
+  if (suits_signal_kernel(problem)) return launch_signal<Real>(problem, context.stream);
   for (int axis = kDepth; axis < kAxes; ++axis) {
     if (fits_tiles(problem, axis)) continue;
     const TapTable<Real> table = device_tables<Real>(problem.axes, context)[axis];

@@ -119,7 +119,7 @@ void pick_cuda(const Problem& problem, Context& context) {
     // The narrower the accesses, the more rows it takes to pay for working out a thread's offsets.
     const int walk = p.row_words * sizeof(Word) < kMinRowBytes ? 1
                      : p.is_joined ? 2 * kWords
-                                   : std::max(2, width == kWords ? kWords / 2 : kWords);
+                                   : std::max(2, width == kWords ? std::min(kWords, 4) : kWords);
     p.run_lines = std::clamp<int64_t>(lanes * p.lines / kMinThreads, 1, walk);
     const auto kernel = width == kWords ? resize_pick_kernel<Word, kWords>
                         : width >= 2    ? resize_pick_kernel<Word, std::min(2, kWords)>

@@ -88,8 +88,8 @@ struct AxisRule {
     const Real position = coordinate<Real>(output);
     // A second tap of weight zero here would give input 1 more readers than support() allows for.
     if (filter == Filter::kLinear && position == 0) return {0, 1};
-    const auto below = static_cast<int64_t>(std::floor(position));
-    return between(clamp_index(below + 1 - radius()), clamp_index(below + radius()) + 1);
+    const int below = static_cast<int>(std::floor(position)), first = clamp_index(below + 1 - radius());
+    return {first, clamp_index(below + radius()) + 1 - first};
   }
 
   // The weight of `input` in `taps`, the window of `output`. With antialias it is still to be divided by the
@@ -103,6 +103,7 @@ struct AxisRule {
       return response(rounded_product(offset + Real(0.5), 1 / stretch<Real>()));
     }
     const double position = coordinate<Real>(output);
+    if (filter == Filter::kLinear) return taps.count == 1 ? 1 : 1 - std::fabs(position - input);
     const auto below = static_cast<int64_t>(std::floor(position));
     double sum = 0;
     for (int64_t tap = below + 1 - radius(); tap <= below + radius(); ++tap) {

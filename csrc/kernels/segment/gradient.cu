@@ -11,7 +11,7 @@ constexpr int kMaxThreads = 256;
 constexpr int kClasses = 8;
 constexpr int kQuads = kClasses / 4;
 constexpr int kTileBytes = 24 * 1024;
-
+constexpr int kPrefetchRows = 6;
 constexpr int kMinBlocks = 1024;
 
 template <class Real>
@@ -71,7 +71,7 @@ class ColumnWalk {
 #pragma unroll
     for (int i = 0; i < Classes; ++i) {  // past the last class, that one again
       lower_[i] = sample_(at);
-      if ((Plain && i + 1 <= Classes - 4) || i + 1 < tile_.classes) at += p_.scores.data.channel_stride;
+      if (i + 1 < tile_.classes) at += p_.scores.data.channel_stride;
     }
   }
 
@@ -83,6 +83,11 @@ class ColumnWalk {
       next_ = *(notes_ = static_cast<const Note*>(p_.gradient.notes) + pixel);
       if (!Plain && p_.gradient.upstream_per_pixel) upstream_ += pixel;
     }
+    // The lanes of a warp between them ask for every class of the next cell's row.
+    if (const int lane = threadIdx.x % Classes;
+        k + 2 < p_.scores.axes[kHeight].rule.input_size && lane < tile_.classes) {
+      prefetch(sample_.row(p_.scores, k + 2) + (tile_.first_class + lane) * p_.scores.data.channel_stride);
+    }
     if (loaded_row_ != k) load_row(k);
     Real upper[Classes];
 #pragma unroll
@@ -91,12 +96,11 @@ class ColumnWalk {
 #pragma unroll 1
     for (int row = cell.first_row; row < cell.end_row; ++row) {
       const Note note = next_;
-      const Pack<Real, 2> weights = cell.weights(p_.scores.taps[kHeight], row, k);
       if (row + 1 < height) next_ = *(notes_ += width);
-
+      if (row + kPrefetchRows < height) prefetch(notes_ + int64_t{kPrefetchRows - 1} * width);
       if (!Plain && p_.gradient.upstream_per_pixel) scale_ = __ldg(upstream_), upstream_ += width;
       if (!(note.label >= 0)) continue;
-
+      const Pack<Real, 2> weights = cell.weights(p_.scores.taps[kHeight], row, k);
       const Real hit = Plain ? 1 : note.hit;
       const Real total = Plain ? 1 : hit + terms_.spread_total;
       const Real to_upper = weights.values[0] * scale_, to_lower = weights.values[1] * scale_,
