@@ -127,9 +127,8 @@ def test_a_few_long_signals(device, mode):
     function = partial(interpolate, size=160_003, mode=mode)
     grad = torch.randn(6, 2, 160_003, device=device)
     assert_near(function(x), function(rows)[:2])
-    assert_near(
-        function(x), F.interpolate(x, 160_003, mode=mode), tolerance=0.02
-    )  # float32 coordinates are coarse here
+    # PyTorch's CUDA area kernel gives NaN at this length, and float32 coordinates are coarse.
+    assert_near(function(x).cpu(), F.interpolate(x.cpu(), 160_003, mode=mode), tolerance=0.02)
     assert_near(gradient_of(function, x, grad[:2]), gradient_of(function, rows, grad)[:2])
 
 

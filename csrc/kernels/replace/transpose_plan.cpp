@@ -39,8 +39,12 @@ class Planner {
   // Whether the source has runs, but the target's order would cut them short.
   bool is_worthwhile() const {
     const Axis& inner = problem_.axes[0];
-    if (inner.source_stride == 1) return source_order_.count > 1 && inner.size * word_ < 4 * kSectorBytes;
-    return source_order_.count > 0 && inner.source_stride != 0;
+    if (inner.source_stride != 1) return source_order_.count > 0 && inner.source_stride != 0;
+    // Axes that only the rule keeps apart, like the rows of small matrices, still form one run on both sides.
+    int shared = 0;
+    int64_t run_bytes = word_;
+    while (shared < source_order_.count && source_order_.axes[shared] == shared) run_bytes *= size(shared++);
+    return shared < source_order_.count && run_bytes < 4 * kSectorBytes;
   }
 
   TransposePlan plan() {

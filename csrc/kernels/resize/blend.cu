@@ -1,5 +1,5 @@
 // Chooses the CUDA kernel for a blend. The tile kernel takes any problem, after a pass for each axis that is
-// too long for it; two others take the shapes on which it measures worst.
+// too long for it; the pixel and signal kernels take the shapes on which it measures worst.
 #include "kernels/resize/long_axis_kernel.cuh"
 #include "kernels/resize/pixel_kernel.cuh"
 #include "kernels/resize/signal_kernel.cuh"
