@@ -48,7 +48,8 @@ def test_loss_and_gradient_match_the_unfused_ones(device, seed):
         )
         target.masked_fill_(torch.rand(target.shape, device=device) < 0.2, arguments["ignore_index"])
         target[(0,) * target.dim()] = 0
-        context = f"{x.shape} {x.stride()} {x.dtype} {size} {arguments}"
+        # Printing a tensor turns torch.func off until its frame dies, and compute-sanitizer keeps frames alive.
+        context = f"{x.shape} {x.stride()} {x.dtype} {size} {arguments | {'weight': arguments['weight'] is not None}}"
         ours, exact = (
             partial(interpolate_cross_entropy, target=target, **arguments),
             partial(unfused, target=target, **arguments),

@@ -18,7 +18,6 @@ namespace indexops::cuda {
 
 constexpr int kWarpSize = 32;
 constexpr unsigned kWholeWarp = 0xffffffff;
-constexpr int kMaxSharedBytes = 48 * 1024;  // what every card grants without an opt-in
 
 inline void check(cudaError_t status) {
   if (status != cudaSuccess) {
@@ -113,6 +112,8 @@ class SharedMemory {
     address_ = __shfl_sync(kWholeWarp, static_cast<unsigned>(__cvta_generic_to_shared(memory)), 0);
   }
 
+  __device__ unsigned address(unsigned byte_offset) const { return address_ + byte_offset; }
+
   template <class T>
   __device__ T* at(unsigned byte_offset) const {
     return static_cast<T*>(__cvta_shared_to_generic(address_ + byte_offset));
@@ -144,8 +145,9 @@ class SmallDivisor {
 };
 
 // Calls visit(T{}) with the storage type of `type`, among those that are summed in Real.
+#pragma nv_exec_check_disable
 template <class Real, class Visitor>
-__device__ __forceinline__ void with_storage(ElementType type, Visitor&& visit) {
+__host__ __device__ __forceinline__ void with_storage(ElementType type, Visitor&& visit) {
   if constexpr (std::is_same_v<Real, double>) {
     visit(double{});
   } else if (type == ElementType::kFloat) {

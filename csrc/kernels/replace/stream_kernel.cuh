@@ -15,8 +15,8 @@ struct StreamParams {
   const void* source;
   void* target;
   int words;
-  int dense_words;  // all of them if both sides are contiguous and aligned, or else none
-  bool may_overlap;
+  int dense_words;      // all of them if both sides are contiguous and aligned, or else none
+  bool rows_are_packs;  // and no two of them share memory
   IndexMap<int> source_map;
   DeviceRule rule;
 };
@@ -38,10 +38,9 @@ class WarpSpan {
   __device__ int first() const { return first_; }
   __device__ bool replaces_any() const { return __any_sync(kWholeWarp, selected_); }
   __device__ int position(int pack) const { return first_ + pack * kWarpSize * kWords + lane_word_; }
+  __device__ unsigned selected_by(int lane) const { return __shfl_sync(kWholeWarp, selected_, lane); }
   __device__ unsigned replaced(int pack) const {
-    return __shfl_sync(kWholeWarp, selected_, pack * kWords + lane_word_ / kLaneWords) >>
-               (lane_word_ % kLaneWords) &
-           kAll;
+    return selected_by(pack * kWords + lane_word_ / kLaneWords) >> (lane_word_ % kLaneWords) & kAll;
   }
 
  private:
@@ -85,10 +84,11 @@ __device__ __forceinline__ void copy_span(const StreamParams& p, const WarpSpan<
   }
 }
 
+// For rows that consist of aligned packs.
 template <class Word, bool Dense>
-__device__ __forceinline__ void fill_span(const StreamParams& p, const WarpSpan<Word>& span) {
+__device__ __forceinline__ void fill_packs(const StreamParams& p, const WarpSpan<Word>& span) {
   using Span = WarpSpan<Word>;
-  constexpr int kAhead = Dense ? Span::kAhead : 1;
+  constexpr int kAhead = Span::kAhead;
   Word* data = static_cast<Word*>(p.target);
   const auto value = p.rule.value<Word>();
 #pragma unroll 1
@@ -100,18 +100,7 @@ __device__ __forceinline__ void fill_span(const StreamParams& p, const WarpSpan<
     for (int i = 0; i < kAhead; ++i) {
       const int position = span.position(first + i);
       replaced[i] = span.replaced(first + i);
-      addresses[i] = data + position;
-      if (!Dense && replaced[i] != 0) {
-        const auto run = p.source_map.locate(position);
-        addresses[i] = data + run.offset;
-        if (!is_whole_pack(data, p.source_map, run) || (p.may_overlap && replaced[i] != Span::kAll)) {
-          for_each_word(data, p.source_map, position, run, min(Span::kWords, p.words - position),
-                        [&](int word, Word* address) {
-                          if (replaced[i] >> word & 1) store(address, static_cast<Word>(value));
-                        });
-          replaced[i] = 0;
-        }
-      }
+      addresses[i] = data + (Dense ? position : p.source_map.locate(position).offset);
       if (replaced[i] != 0 && replaced[i] != Span::kAll)
         packs[i] = *reinterpret_cast<const uint4*>(addresses[i]);
     }
@@ -123,16 +112,41 @@ __device__ __forceinline__ void fill_span(const StreamParams& p, const WarpSpan<
   }
 }
 
+// Adjacent lanes take adjacent words, which keeps the stores coalesced however the rows lie.
+template <class Word>
+__device__ __forceinline__ void fill_words(const StreamParams& p, const WarpSpan<Word>& span) {
+  const auto value = static_cast<Word>(p.rule.value<Word>());
+  const int lane = threadIdx.x % kWarpSize;
+#pragma unroll 4
+  for (int owner = 0; owner < kWarpSize; ++owner) {
+    if ((span.selected_by(owner) >> lane & 1) == 0) continue;
+    const int position = span.first() + owner * kLaneWords + lane;
+    store(static_cast<Word*>(p.target) + p.source_map.locate(position).offset, value);
+  }
+}
+
 template <class Word, bool InPlace>
 __global__ void __launch_bounds__(kStreamThreads) replace_kernel(const __grid_constant__ StreamParams p) {
   wait_for_earlier_kernels();
   const WarpSpan<Word> span(p);
   const bool dense = span.first() + kWarpSize * kLaneWords <= p.dense_words;
   if constexpr (InPlace) {
-    if (span.replaces_any()) dense ? fill_span<Word, true>(p, span) : fill_span<Word, false>(p, span);
+    if (!span.replaces_any()) return;
+    if (dense) return fill_packs<Word, true>(p, span);
+    p.rows_are_packs ? fill_packs<Word, false>(p, span) : fill_words(p, span);
   } else if (span.first() < p.words) {
     dense ? copy_span<Word, true>(p, span) : copy_span<Word, false>(p, span);
   }
+}
+
+inline bool has_rows_of_packs(const Problem& problem) {
+  int axis = 0;
+  int64_t row = 1;
+  while (axis < problem.rank && problem.axes[axis].source_stride == row) row *= problem.axes[axis++].size;
+  const int words = kPackBytes / problem.word_bytes;
+  return is_aligned(problem.source) && row % words == 0 &&
+         std::all_of(problem.axes + axis, problem.axes + problem.rank,
+                     [&](const Axis& outer) { return outer.source_stride % words == 0; });
 }
 
 inline void launch_stream(const Problem& problem, cudaStream_t stream) {
@@ -140,7 +154,7 @@ inline void launch_stream(const Problem& problem, cudaStream_t stream) {
                  problem.target,
                  static_cast<int>(problem.words()),
                  0,
-                 problem.may_overlap,
+                 !problem.may_overlap && has_rows_of_packs(problem),
                  problem.map_of(&Axis::source_stride),
                  DeviceRule(problem)};
   const bool reads_packs = p.source_map.stride() == 1 && is_aligned(p.source);

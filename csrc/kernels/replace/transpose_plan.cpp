@@ -5,7 +5,6 @@
 namespace indexops::replace {
 namespace {
 
-constexpr int kSharedLimit = 46 * 1024;
 constexpr int kMinBlocks = 512;
 constexpr int kTileBytes = 8192;  // doubled if that leaves the runs short
 constexpr int kMinTileBytes = 4096;
@@ -57,7 +56,7 @@ class Planner {
       grow_to(2 * kTileBytes);
     for (int axis = 0; axis < problem_.rank; ++axis) even_out(axis);
     TransposePlan plan = lay_out();
-    while (plan.shared_bytes > kSharedLimit) {  // short runs need much padding and long tables
+    while (plan.shared_bytes > kMaxSharedBytes) {  // short runs need much padding and long tables
       int& largest = *std::max_element(extents_.begin(), extents_.begin() + problem_.rank);
       largest /= 2;
       plan = lay_out();

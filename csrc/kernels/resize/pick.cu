@@ -84,7 +84,7 @@ __global__ void resize_pick_kernel(const __grid_constant__ PickParams p) {
 
 }  // namespace
 
-void pick_cuda(const Problem& problem, Context& context) {
+void launch_pick(const Problem& problem, cudaStream_t stream) {
   const PickLayout layout(problem);
   PickParams p{static_cast<const char*>(problem.source.data),
                static_cast<char*>(problem.target.data),
@@ -125,8 +125,7 @@ void pick_cuda(const Problem& problem, Context& context) {
                         : width >= 2    ? resize_pick_kernel<Word, std::min(2, kWords)>
                                         : resize_pick_kernel<Word, 1>;
     KernelLog::note("resize_pick_kernel", (width == kWords ? kWords : std::min(width, 2)) * sizeof(Word));
-    launch(kernel, ceil_div(lanes * ceil_div(p.lines, p.run_lines), kThreads), kThreads, 0, context.stream,
-           p);
+    launch(kernel, ceil_div(lanes * ceil_div(p.lines, p.run_lines), kThreads), kThreads, 0, stream, p);
   });
 }
 

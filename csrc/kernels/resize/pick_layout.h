@@ -32,4 +32,6 @@ struct PickLayout {
   }
 };
 
+void launch_pick(const Problem& problem, CUstream_st* stream);
+
 }  // namespace indexops::resize

@@ -1,7 +1,7 @@
-// Half-precision pixels of many channels, with few taps. Every tap is then a wide load, so there is no gather
-// for shared memory to serve, and the tile kernel's steps would cost more instructions than 2-byte elements
-// can pay for. A thread sums two packs of one target pixel; a block covers a patch of pixels, whose windows
-// overlap in the L1 cache.
+// Half-precision pixels of many channels that shrink a little. Every tap is then a wide load, so there is no
+// gather for shared memory to serve, and the tile kernel's steps would cost more instructions than 2-byte
+// elements can pay for. A thread sums two packs of one target pixel; a block covers a patch of pixels, whose
+// windows overlap in the L1 cache.
 #pragma once
 
 #include "kernels/common/device.cuh"
@@ -29,17 +29,23 @@ inline bool suits_pixel_kernel(const Problem& problem) {
   if (source.element_bytes != 2 || target.type != source.type || !depth.is_identity() ||
       depth.source_size() > 1)
     return false;
-  const bool has_packs =
-      problem.has_channels_inside(source) && problem.has_channels_inside(target) &&
-      problem.channels >= 2 * kPixelPack &&
-      common_alignment(kPixelPack, problem.channels, address_of(source.data) / 2, source.batch_stride,
-                       source.strides[kHeight], source.strides[kWidth]) == kPixelPack;
-  const bool fits_32_bits =
-      problem.channels <= kMaxPixelStride && source.strides[kHeight] * height.max_taps() <= kMaxRowOffset;
+  const bool has_packs = problem.has_channels_inside(target) && problem.channels >= 2 * kPixelPack &&
+                         problem.channels % kPixelPack == 0;
+  const bool fits_32_bits = problem.channels <= kMaxPixelStride &&
+                            problem.channels * width.source_size() * height.max_taps() <= kMaxRowOffset;
   // The tile kernel wins where its separate passes save much work.
   const double shrink = height.sources_per_target() * width.sources_per_target();
   const int taps = height.usual_taps() * width.usual_taps();
   return has_packs && fits_32_bits && shrink >= 0.1 && taps <= std::clamp(4.5 * shrink, 4.0, 16.0);
+}
+
+inline bool has_packed_pixels(const Problem& problem) {
+  const Operand& source = problem.source;
+  const int64_t row_stride = source.strides[kHeight], pixel_stride = source.strides[kWidth];
+  return source.channel_stride == 1 && pixel_stride <= kMaxPixelStride &&
+         row_stride * problem.axes[kHeight].max_taps() <= kMaxRowOffset &&
+         common_alignment(kPixelPack, address_of(source.data) / 2, source.batch_stride, row_stride,
+                          pixel_stride) == kPixelPack;
 }
 
 template <class T>
@@ -91,7 +97,8 @@ __global__ void __launch_bounds__(kPixelThreads, 5)
   if (second) store(target + second, narrow<T, kPixelPack>(sums[1]));
 }
 
-inline void launch_pixels(const Problem& problem, const TapTable<float>* tables, cudaStream_t stream) {
+inline void launch_pixels(const Problem& problem, Context& context) {
+  const auto tables = device_tables<float>(problem.axes, context);
   PixelParams p{problem.source,
                 problem.target,
                 tables[kHeight],
@@ -110,7 +117,7 @@ inline void launch_pixels(const Problem& problem, const TapTable<float>* tables,
   launch(problem.source.type == ElementType::kHalf ? resize_pixel_kernel<__half>
                                                    : resize_pixel_kernel<__nv_bfloat16>,
          problem.batch * p.row_patches.value() * p.column_patches.value() * p.channel_patches.value(),
-         p.lanes.value() * p.patch_columns.value() * p.patch_rows, 0, stream, p);
+         p.lanes.value() * p.patch_columns.value() * p.patch_rows, 0, context.stream, p);
 }
 
 }  // namespace indexops::resize

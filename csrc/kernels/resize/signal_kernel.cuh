@@ -1,5 +1,5 @@
 // A few very long rows, as in audio. Their tap table would be larger than the data, so each thread works out
-// the taps of one target column from the rule, and applies them to every row.
+// the taps of one target column from the rule, and applies them to several rows.
 #pragma once
 
 #include "kernels/common/device.cuh"
@@ -10,66 +10,84 @@ namespace indexops::resize {
 using namespace cuda;
 
 constexpr int kSignalThreads = 256;
-constexpr int kSignalRows = 4;  // that share one evaluation of the taps
+constexpr int kMaxSignalRows = 16;
 constexpr int kMinSignalLength = 1 << 16;
 
 inline bool suits_signal_kernel(const Problem& problem) {
   const AxisMap &depth = problem.axes[kDepth], &height = problem.axes[kHeight], &width = problem.axes[kWidth];
   return depth.is_identity() && height.is_identity() && depth.source_size() == 1 &&
-         height.source_size() == 1 && problem.batch * problem.channels <= kSignalRows &&
-         width.target_size() >= kMinSignalLength && !width.rule.antialias && width.usual_taps() <= 16;
+         height.source_size() == 1 && problem.batch * problem.channels <= kMaxSignalRows &&
+         width.target_size() >= kMinSignalLength && !width.rule.antialias && width.usual_taps() <= 16 &&
+         !problem.is_double() && problem.source.type == problem.target.type;
 }
 
 struct SignalParams {
   Operand source, target;
   AxisMap map;
-  int rows;
-  int64_t source_rows[kSignalRows], target_rows[kSignalRows];  // offsets
+  Divisor<int> row_groups;
+  int64_t source_rows[kMaxSignalRows], target_rows[kMaxSignalRows];  // offsets; spare entries repeat the last
 };
 
-template <class Real>
-__global__ void resize_signal_kernel(const __grid_constant__ SignalParams p) {
-  wait_for_earlier_kernels();
-  const int column = blockIdx.x * kSignalThreads + threadIdx.x;
-  if (column >= p.map.target_size()) return;
-  const Window taps = p.map.window<Real>(column);
-  Real sums[kSignalRows] = {};
-  with_storage<Real>(p.source.type, [&](auto sample) {
-    const auto* source =
-        static_cast<const decltype(sample)*>(p.source.data) + taps.first * p.source.strides[kWidth];
+// Calls visit(source, weight) for the taps of `target`.
+template <class Visitor>
+__device__ __forceinline__ void for_each_tap(const AxisMap& map, int target, Visitor visit) {
+  const AxisRule& rule = map.rule;
+  if (!map.transposed) {
+    const Window taps = rule.window<float>(target);
 #pragma unroll 2
-    for (int tap = taps.first; tap < taps.end(); ++tap, source += p.source.strides[kWidth]) {
-      const AxisRule& rule = p.map.rule;
-      const Real weight = p.map.transposed ? rule.weight<Real>(tap, rule.window<Real>(tap), column)
-                                           : rule.weight<Real>(column, taps, tap);
-#pragma unroll
-      for (int row = 0; row < kSignalRows; ++row) {
-        if (row < p.rows) sums[row] += weight * static_cast<Real>(source[p.source_rows[row]]);
-      }
-    }
-  });
-  with_storage<Real>(p.target.type, [&](auto sample) {
-    using T = decltype(sample);
-    T* target = static_cast<T*>(p.target.data) + column * p.target.strides[kWidth];
-#pragma unroll
-    for (int row = 0; row < kSignalRows; ++row) {
-      if (row < p.rows) store(target + p.target_rows[row], narrow<T, 1>(sums + row));
-    }
-  });
+    for (int input = taps.first; input < taps.end(); ++input)
+      visit(input, rule.weight<float>(target, taps, input));
+    return;
+  }
+  for (int output = map.first_reader<float>(target); output < rule.output_size; ++output) {
+    const Window taps = rule.window<float>(output);
+    if (taps.first > target) return;
+    visit(output, rule.weight<float>(output, taps, target));
+  }
 }
 
-template <class Real>
-void launch_signal(const Problem& problem, cudaStream_t stream) {
+template <class T, int Rows, bool IsLinear>
+__global__ void resize_signal_kernel(const __grid_constant__ SignalParams p) {
+  wait_for_earlier_kernels();
+  int block = blockIdx.x;
+  const int first_row = p.row_groups.peel(block) * Rows, column = block * kSignalThreads + threadIdx.x;
+  if (column >= p.map.target_size()) return;
+  AxisMap map = p.map;  // with what is known spelt out, so that the other modes' code drops out
+  map.rule.antialias = false;
+  if (IsLinear) map.rule.filter = Filter::kLinear;
+  float sums[Rows] = {};
+  for_each_tap(map, column, [&](int tap, float weight) {
+    const T* source = static_cast<const T*>(p.source.data) + tap * p.source.strides[kWidth];
+#pragma unroll
+    for (int row = 0; row < Rows; ++row)
+      sums[row] += weight * static_cast<float>(load_readonly<T>(source + p.source_rows[first_row + row]));
+  });
+  T* target = static_cast<T*>(p.target.data) + column * p.target.strides[kWidth];
+#pragma unroll
+  for (int row = 0; row < Rows; ++row)
+    store(target + p.target_rows[first_row + row], narrow<T, 1>(sums + row));
+}
+
+inline void launch_signal(const Problem& problem, cudaStream_t stream) {
+  const int rows = problem.batch * problem.channels, group_rows = rows <= 2 ? 2 : 4;
   SignalParams p{problem.source, problem.target, problem.axes[kWidth],
-                 static_cast<int>(problem.batch * problem.channels)};
-  for (int row = 0; row < p.rows; ++row) {
-    const int64_t image = row / problem.channels, channel = row % problem.channels;
-    p.source_rows[row] = image * p.source.batch_stride + channel * p.source.channel_stride;
-    p.target_rows[row] = image * p.target.batch_stride + channel * p.target.channel_stride;
+                 Divisor<int>(ceil_div(rows, group_rows))};
+  for (int i = 0; i < kMaxSignalRows; ++i) {
+    const int row = std::min(i, rows - 1), image = row / problem.channels, channel = row % problem.channels;
+    p.source_rows[i] = image * p.source.batch_stride + channel * p.source.channel_stride;
+    p.target_rows[i] = image * p.target.batch_stride + channel * p.target.channel_stride;
   }
-  KernelLog::note("resize_signal_kernel", p.source.element_bytes, sizeof(Real));
-  launch(resize_signal_kernel<Real>, ceil_div(p.map.target_size(), kSignalThreads), kSignalThreads, 0, stream,
-         p);
+  KernelLog::note("resize_signal_kernel", p.source.element_bytes, sizeof(float));
+  with_storage<float>(p.source.type, [&](auto sample) {
+    using T = decltype(sample);
+    const bool is_linear = p.map.rule.filter == Filter::kLinear;
+    const auto kernel =
+        !is_linear ? (group_rows == 2 ? resize_signal_kernel<T, 2, false> : resize_signal_kernel<T, 4, false>)
+        : group_rows == 2 ? resize_signal_kernel<T, 2, true>
+                          : resize_signal_kernel<T, 4, true>;
+    launch(kernel, ceil_div(p.map.target_size(), kSignalThreads) * int64_t{p.row_groups.value()},
+           kSignalThreads, 0, stream, p);
+  });
 }
 
 }  // namespace indexops::resize

@@ -22,6 +22,12 @@ __device__ __forceinline__ Window window_of(const TapTable<Real>& table, int tar
   return cuda::load_readonly<Window>(table.windows + target);
 }
 
+template <class Real>
+__device__ __forceinline__ Window covered_by(const TapTable<Real>& table, int first_target, int targets) {
+  const int first = window_of(table, first_target).first;
+  return {first, window_of(table, first_target + targets - 1).end() - first};
+}
+
 // The weights of taps 2 * pair and 2 * pair + 1. Not for long tables, which are ordered by target.
 template <class Real>
 __device__ __forceinline__ auto weights_of(const TapTable<Real>& table, int target, int pair) {

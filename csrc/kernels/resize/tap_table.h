@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstddef>
+#include <numeric>
 #include <tuple>
 
 #include "kernels/resize/taps.h"
@@ -39,8 +40,12 @@ struct AxisMap {
   }
 
   int max_taps() const {
-    const bool is_fixed = !transposed && !rule.antialias && rule.filter != Filter::kArea;
-    return is_fixed ? usual_taps() : span(1);
+    if (rule.filter == Filter::kArea) {
+      const int64_t shared = std::gcd(source_size(), target_size());
+      return ceil_div(source_size() - shared, target_size()) + 1;
+    }
+    const bool is_fixed = !transposed && !rule.antialias;
+    return is_fixed || rule.has_exact_coordinates() ? std::max(usual_taps(), 1) : span(1);
   }
 
   // The number of taps of all but the few windows that rounding lengthens.

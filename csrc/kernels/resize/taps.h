@@ -64,6 +64,11 @@ struct AxisRule {
     return 2 * radius() * (antialias ? std::max(step, 1.0) : 1.0);
   }
 
+  // Whether no coordinate is rounded, as at a scale of 2: each is then a multiple of 1/32 below 2^19.
+  bool has_exact_coordinates() const {
+    return step > 0 && 16 * step == std::floor(16 * step) && std::max(input_size, output_size) <= 1 << 16;
+  }
+
   // The input that `output` copies, when the rule picks one sample.
   INDEXOPS_HOST_DEVICE int nearest(int output) const {
     if (filter == Filter::kIdentity) return output;

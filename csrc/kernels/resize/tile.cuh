@@ -57,12 +57,6 @@ struct Tile {
   __device__ int target_width() const { return columns * channels; }
 };
 
-template <class Real>
-__device__ __forceinline__ Window covered_by(const TapTable<Real>& table, int first_target, int targets) {
-  const int first = window_of(table, first_target).first;
-  return {first, window_of(table, first_target + targets - 1).end() - first};
-}
-
 template <int Held, class Real>
 __device__ __forceinline__ Tile locate_tile(const TileParams<Real>& p) {
   const TileShape& shape = p.plan.shape;

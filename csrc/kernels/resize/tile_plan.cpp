@@ -4,12 +4,11 @@
 #include <stdexcept>
 
 #include "kernels/common/words.h"
-#include "kernels/resize/tile_tuning.h"
+#include "kernels/resize/tuning.h"
 
 namespace indexops::resize {
 namespace {
 
-constexpr int kSharedLimit = 48 * 1024;
 constexpr int kMaxWholeChannels = 160;
 constexpr int kMaxTileColumns = 2048;
 
@@ -47,6 +46,7 @@ class Planner {
   TilePlan plan() {
     choose_row(tuning_.row_elements);
     choose_lines(wanted_lines());
+    spread_out();
     shrink_to_fit();
     return plan_;
   }
@@ -84,12 +84,15 @@ class Planner {
     plan_.shape.columns = std::min<int64_t>(columns, width_.target_size());
   }
 
+  // Source elements per target element.
+  double reads() const {
+    return width_.sources_per_target() * reads_per_target(height_) * reads_per_target(problem_.axes[kDepth]);
+  }
+
   int64_t wanted_lines() const {
     const TileShape& shape = plan_.shape;
-    const double reads =
-        width_.sources_per_target() * reads_per_target(height_) * reads_per_target(problem_.axes[kDepth]);
     const double line_bytes = shape.columns * shape.channels *
-                              (problem_.target.element_bytes + reads * problem_.source.element_bytes);
+                              (problem_.target.element_bytes + reads() * problem_.source.element_bytes);
     const double for_traffic = tuning_.threads * tuning_.bytes_per_thread / line_bytes;
     const double row_tiles = static_cast<double>(ceil_div(width_.target_size(), shape.columns)) *
                              (plan_.channels_inside ? ceil_div(problem_.channels, shape.channels) : 1);
@@ -118,9 +121,27 @@ class Planner {
     shape.slabs = shape.rows == height ? std::clamp<int64_t>(lines / height, 1, slabs_) : 1;
   }
 
+  int64_t blocks() const {
+    const TileShape& shape = plan_.shape;
+    return ceil_div(slabs_, shape.slabs) * ceil_div(height_.target_size(), shape.rows) *
+           ceil_div(width_.target_size(), shape.columns) *
+           (plan_.channels_inside ? ceil_div(problem_.channels, shape.channels) : 1);
+  }
+
+  // Few targets with long windows would leave most of the card idle, so they give up their whole groups.
+  void spread_out() {
+    TileShape& shape = plan_.shape;
+    while (blocks() < kScarceBlocks && shape.slabs * shape.rows > 1 &&
+           reads() * shape.slabs * shape.rows * shape.columns * shape.channels >
+               kPlentyOfReads * plan_.threads) {
+      int& lines = shape.slabs > 1 ? shape.slabs : shape.rows;
+      lines = ceil_div(lines, 2);
+    }
+  }
+
   void shrink_to_fit() {
     TileShape& shape = plan_.shape;
-    const int preferred = std::min(kSharedLimit, tuning_.threads * tuning_.shared_bytes_per_thread);
+    const int preferred = std::min(kMaxSharedBytes, tuning_.threads * tuning_.shared_bytes_per_thread);
     for (int64_t lines = shape.slabs * shape.rows;;) {
       choose_accesses();
       lay_out_shared();
@@ -129,7 +150,7 @@ class Planner {
       if (lines > 1 && loaded_lines() > kGroupLines) {
         lines = std::max<int64_t>(1, std::min(lines * 7 / 8, lines * preferred / total));
         choose_lines(lines);
-      } else if (total <= kSharedLimit) {
+      } else if (total <= kMaxSharedBytes) {
         return;
       } else if (shape.channels > 32 || (shape.columns == 1 && shape.channels > 1)) {
         shape.channels = shape.channels > 16 ? round_up(shape.channels / 2, 8) : shape.channels / 2;
@@ -196,7 +217,8 @@ class Planner {
     const int lead = shape.channels % plan_.source_pack == 0 ? 0 : plan_.source_pack - 1;
     const int64_t loaded_width = std::min(int64_t{width_.span(shape.columns)} * shape.channels + lead,
                                           int64_t{width_.source_size()} * shape.channels);
-    shared.group_pitch = skewed(std::min<int64_t>(round_up(loaded_width, plan_.source_pack), kSharedLimit));
+    shared.group_pitch =
+        skewed(std::min<int64_t>(round_up(loaded_width, plan_.source_pack), kMaxSharedBytes));
     shared.resampled_pitch = round_up(target_width, 4);
 
     int64_t end = int64_t{loaded_lines()} * kSourceLineBytes;

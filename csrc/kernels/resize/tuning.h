@@ -1,4 +1,4 @@
-// The launch parameters of the tile kernel. They were found by coordinate descent over a few hundred random
+// The launch parameters of the tile and march kernels. They were found by a search over a few hundred random
 // cases on an H100, and serve every other card too: any values give the same results.
 #pragma once
 
@@ -29,5 +29,16 @@ constexpr TileTuning kTileTunings[kRegimes][2][2] = {
 };
 
 constexpr int kMinBlocks = 1056;  // eight for each multiprocessor
+// With fewer blocks than the first, a tile is cut while each thread has more sources than the second to read.
+constexpr int kScarceBlocks = 264, kPlentyOfReads = 64;
+
+enum MarchRegime { kPackedRows, kStagedRows, kShrinking, kMarchRegimes };
+
+// Global memory traffic, by regime and by taps from 1 to 6 or more. Longer windows need longer runs to pay
+// for their first rows, but shared memory limits a run unless its rows go straight to the target.
+constexpr int kMarchBytesPerThread[kMarchRegimes][6] = {
+    {160, 180, 300, 480, 560, 560}, {160, 160, 240, 240, 240, 240}, {160, 160, 200, 160, 360, 200}};
+constexpr int kMarchThreads = 128;
+constexpr int kMinMarchThreads = 1 << 17;  // in a launch
 
 }  // namespace indexops::resize

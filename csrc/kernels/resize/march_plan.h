@@ -1,0 +1,54 @@
+// How the march kernel cuts a problem into blocks and threads. See march.cu for the steps.
+#pragma once
+
+#include <optional>
+
+#include "kernels/common/box_layout.h"
+#include "kernels/resize/resize.h"
+
+namespace indexops::resize {
+
+constexpr int kMaxMarchThreads = 256;
+constexpr int kMaxRowTaps = 5, kMaxMarchTaps = 8;  // more than the first are for 1-D only
+constexpr int kNotResampled = -1;
+
+// The elements of a target row that one thread makes: as many as leave room for their taps in registers.
+constexpr int march_elements(int taps) { return taps <= kMaxRowTaps ? 4 : 2; }
+constexpr int march_row_bytes(int taps) { return round_up(8 + 4 * taps, kPackBytes); }
+
+struct MarchPlan {
+  // The axes outside the width, after those that are not resampled have been merged or dropped. So the rows
+  // of a 1-D problem are its channels.
+  struct Level {
+    int axis, size, tile;  // the last two of the target
+    Divisor<int> tiles;
+
+    INDEXOPS_HOST_DEVICE bool is_resampled() const { return axis != kNotResampled; }
+  } levels[kBoxLevels];
+  int columns, tile_columns;
+  Divisor<int> column_tiles, channels;
+  int source_pixel_bytes;
+
+  int taps;  // room for the longest window; 1 only moves bits
+  bool stores_packs;
+  // A thread is one lane of a run of rows, in every slab_groups-th slab. A slab is one slice of one plane.
+  Divisor<int> lanes, slab_groups, tile_slices;
+  int run_rows, threads;
+  int64_t blocks;
+
+  BoxLayout source, target;
+  int64_t source_bytes;                              // from the first element to the end of the last
+  int zero_cell, rows, target_buffer, shared_bytes;  // offsets in shared memory, which starts with the source
+};
+
+enum class Samples { kBlended, kPicked };
+
+// Whether the march kernel is the quickest. The source's strides and address play no part in this.
+bool suits_march_kernel(const Problem& problem, Samples samples);
+
+// Empty if the kernel cannot read this source, or a single target's windows do not fit a tile.
+std::optional<MarchPlan> plan_march(const Problem& problem, Samples samples);
+
+void launch_march(const Problem& problem, const MarchPlan& plan, cuda::Context& context);
+
+}  // namespace indexops::resize
