@@ -6,13 +6,13 @@ project(torch_indexops LANGUAGES CXX)
 set(Python_FIND_STRATEGY LOCATION)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 
-# The binary's name is a hash of the sources, so any edit has to configure again.
-file(GLOB_RECURSE inputs CONFIGURE_DEPENDS csrc/* torch_indexops/_recipe.py)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${inputs})
 execute_process(
   COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/torch_indexops/_recipe.py ${PROJECT_BINARY_DIR}
   OUTPUT_FILE ${PROJECT_BINARY_DIR}/recipe.cmake COMMAND_ERROR_IS_FATAL ANY)
 include(${PROJECT_BINARY_DIR}/recipe.cmake)
+# The binary's name is a hash of the sources and of PyTorch's version, so a change to either has to configure again.
+file(GLOB_RECURSE inputs CONFIGURE_DEPENDS csrc/* torch_indexops/_recipe.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${inputs} ${INDEXOPS_TORCH_VERSION_FILE})
 
 set(CMAKE_CXX_STANDARD 20)
 set(libraries c10 torch torch_cpu torch_python)

@@ -13,6 +13,7 @@ import importlib.util
 import os
 import platform
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -65,13 +66,22 @@ def find_toolkit() -> Path | None:
     return None
 
 
+def toolkit_command(release: str) -> str:
+    """The shell command that installs the compiler of a CUDA release."""
+    if release.startswith("12."):  # its nvcc wheel holds only ptxas
+        return f"conda install -c conda-forge cuda-nvcc={release}"
+    # nvcc depends on crt and nvvm without a version, and newer ones emit code that its assembler refuses.
+    return shlex.join([sys.executable, "-m", "pip", "install", f"cuda-toolkit[nvcc,cccl,crt,nvvm]=={release}.*"])
+
+
 def _digest(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
 
 
 def host_key() -> str:
     """Identifies what a binary can be loaded into."""
-    parts = [torch.__version__, torch.version.git_version, sys.implementation.cache_tag, platform.machine()]
+    pytorch = [torch.__version__, torch.version.git_version, torch.version.cuda]
+    parts = [*pytorch, sys.implementation.cache_tag, platform.machine()]
     return _digest(*(str(part).encode() for part in parts))
 
 
@@ -122,10 +132,12 @@ class Recipe:
         if toolkit is None:
             raise RuntimeError(
                 f"torch_indexops compiles its GPU kernels with the CUDA {torch.version.cuda} compiler, and found none. "
-                f"Install it with: {sys.executable} -m pip install 'cuda-toolkit[nvcc,cccl]=={torch.version.cuda}.*'"
+                f"Install it with: {toolkit_command(str(torch.version.cuda))}"
             )
         cpp_extension.CUDA_HOME = str(toolkit)
         os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(self.architectures)
+        for headers in toolkit.glob(f"targets/{platform.machine()}-linux/include"):  # conda's has them only there
+            os.environ["CUDA_INC_PATH"] = str(headers)
         # The toolkit from PyPI lacks the unversioned name that -lcudart looks for.
         link = build_directory / "libcudart.so"
         link.unlink(missing_ok=True)
@@ -159,6 +171,7 @@ def print_cmake_settings(build_directory: Path) -> None:
         "ARCHITECTURES": [name.replace(".", "").removesuffix("+PTX") for name in recipe.architectures],
         "TOOLKIT": [cpp_extension.CUDA_HOME],
         "BINARY_STEM": [recipe.binary_stem],
+        "TORCH_VERSION_FILE": [torch.version.__file__],
     }
     for name, values in settings.items():
         print(f'set(INDEXOPS_{name} "{";".join(map(str, values))}")')
