@@ -2,19 +2,19 @@
 
 import importlib.util
 import runpy
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from setuptools import find_namespace_packages, setup
 
 
-def ahead_of_time_build() -> dict[str, Any]:
+def ahead_of_time_build(directory: Path) -> dict[str, Any]:
     from torch.utils import cpp_extension
 
     root = Path(__file__).resolve().parent
     recipe = runpy.run_path(str(root / "torch_indexops" / "_recipe.py"))["Recipe"].for_this_machine()
-    (root / "build").mkdir(exist_ok=True)
-    link_flags = recipe.prepare_toolkit(root / "build")
+    link_flags = recipe.prepare_toolkit(directory)
     kind = cpp_extension.CUDAExtension if recipe.architectures else cpp_extension.CppExtension
     extension = kind(
         "torch_indexops._C",
@@ -31,10 +31,14 @@ def ahead_of_time_build() -> dict[str, Any]:
     return {"ext_modules": [extension], "cmdclass": {"build_ext": BuildUnderKey}}
 
 
-setup(
-    # The sources are installed too, so that the package can rebuild itself after PyTorch is upgraded.
-    packages=["torch_indexops", *(f"torch_indexops.{name}" for name in find_namespace_packages(include=["csrc*"]))],
-    package_dir={"torch_indexops": "torch_indexops", "torch_indexops.csrc": "csrc"},
-    package_data={"": ["py.typed", "*.cpp", "*.cu", "*.cuh", "*.h"]},
-    **(ahead_of_time_build() if importlib.util.find_spec("torch") else {}),
-)
+subpackages = [f"torch_indexops.{name}" for name in find_namespace_packages(include=["csrc*"])]
+# Setuptools packs whatever an earlier build left behind, such as a deleted source or another PyTorch's objects.
+with tempfile.TemporaryDirectory() as scratch:
+    setup(
+        options={"build": {"build_base": scratch}},
+        # The sources are installed too, so that the package can rebuild itself after PyTorch is upgraded.
+        packages=["torch_indexops", *subpackages],
+        package_dir={"torch_indexops": "torch_indexops", "torch_indexops.csrc": "csrc"},
+        package_data={"": ["py.typed", "*.cpp", "*.cu", "*.cuh", "*.h"]},
+        **(ahead_of_time_build(Path(scratch)) if importlib.util.find_spec("torch") else {}),
+    )
