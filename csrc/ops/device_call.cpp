@@ -95,6 +95,15 @@ void fail_without_cuda_build() {
               "architecture, as in TORCH_CUDA_ARCH_LIST=9.0, and import it again.");
 }
 
+void run_on_cpu(c10::function_ref<void()> kernel) {
+  try {
+    kernel();
+  } catch (const std::bad_alloc&) {
+    TORCH_CHECK_WITH(OutOfMemoryError, false,
+                     "torch_indexops: not enough CPU memory for a kernel's workspace");
+  }
+}
+
 void cpu::parallel_for(int64_t count, int64_t grain, c10::function_ref<void(int64_t, int64_t)> body) {
   at::parallel_for(0, count, grain, body);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/FunctionRef.h>
 #include <torch/library.h>
 
 #include "kernels/common/cuda_context.h"
@@ -66,11 +67,14 @@ class CudaCall final : public cuda::Context {
 
 [[noreturn]] void fail_without_cuda_build();
 
+// The CPU kernels keep their scratch in standard containers, whose failure Python would see as a MemoryError.
+void run_on_cpu(c10::function_ref<void()> kernel);
+
 // `on_cuda` must be a generic lambda taking the context, so that a CPU-only build never refers to a CUDA
 // kernel.
 template <class OnCpu, class OnCuda>
 void run_on(at::Device device, OnCpu&& on_cpu, OnCuda&& on_cuda) {
-  if (device.is_cpu()) return on_cpu();
+  if (device.is_cpu()) return run_on_cpu(on_cpu);
 #ifdef INDEXOPS_WITH_CUDA
   CudaCall call(device);
   on_cuda(call);

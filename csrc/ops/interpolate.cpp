@@ -90,22 +90,28 @@ Tensor resize_image_with_aten(const Tensor& input, SymIntArrayRef output_size, F
 
 // The same arithmetic, width first, where PyTorch's kernel cannot serve: only its later releases have
 // lanczos, and it misreads the rows of a result that is one pixel wide.
-Tensor resize_image_in_fixed_point(const Tensor& input, const ResizeGeometry& geometry) {
+Tensor resize_image_in_fixed_point(const Tensor& input, SymIntArrayRef output_size,
+                                   const ResizeGeometry& geometry) {
   const bool channels_last = looks_channels_last(input);
+  // Allocated first, so that an absurd size fails before the first pass.
+  const Tensor output = allocate_resized(input, output_size, at::kByte, channels_last);
   const auto rules = geometry.rules(input.device(), /*is_double=*/true);
   Tensor image = input.contiguous(input.suggest_memory_format());
   for (const int axis : {3, 2}) {
     const resize::AxisMap map{rules[axis - 1], false};
     if (map.is_identity()) continue;
-    c10::SymDimVector size(spatial_size_of(image));
-    size[axis - 2] = map.target_size();
-    const Tensor resized = allocate_resized(image, size, at::kByte, channels_last);
+    const bool is_last = axis == 2 || resize::AxisMap{rules[resize::kHeight], false}.is_identity();
+    const Tensor resized =
+        is_last ? output
+                : allocate_resized(image, {image.sym_size(2), output_size[1]}, at::kByte, channels_last);
     const int64_t inner = resized.stride(axis);
-    resize::resample_fixed_point_cpu(image.const_data_ptr<uint8_t>(), resized.mutable_data_ptr<uint8_t>(),
-                                     resized.numel() / inner / map.target_size(), map, inner);
+    run_on_cpu([&] {
+      resize::resample_fixed_point_cpu(image.const_data_ptr<uint8_t>(), resized.mutable_data_ptr<uint8_t>(),
+                                       resized.numel() / inner / map.target_size(), map, inner);
+    });
     image = resized;
   }
-  return image.is_same(input) ? image.clone() : image;
+  return image.is_same(output) ? output : output.copy_(image);
 }
 
 at::ScalarType result_dtype(const char* op, const Tensor& source, std::optional<at::ScalarType> out_dtype) {
@@ -132,7 +138,7 @@ Tensor interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_
   if (input.is_cpu() && dtype == at::kByte && input.dim() == 4 && input.numel() > 0 &&
       filter >= Filter::kLinear) {
     if (filter == Filter::kLanczos || output_size[1] == 1)
-      return resize_image_in_fixed_point(input, geometry);
+      return resize_image_in_fixed_point(input, output_size, geometry);
     return resize_image_with_aten(input, output_size, filter, align_corners, scale_factors, antialias);
   }
   Tensor output =

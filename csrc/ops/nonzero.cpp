@@ -201,6 +201,17 @@ std::tuple<Tensor, Tensor> nonzero_bounded(const Tensor& input, SymInt max_count
   return {table, count};
 }
 
+// Whether `element` is a cell of the table. ATen's overlap check gives up on a table with gaps.
+bool holds(const Tensor& table, const Tensor& element) {
+  if (table.numel() == 0 || !table.is_alias_of(element)) return false;
+  for (int64_t column = 0; column < table.size(1); ++column) {
+    const int64_t offset = element.storage_offset() - table.storage_offset() - column * table.stride(1);
+    const int64_t row = offset / std::max<int64_t>(1, table.stride(0));
+    if (row >= 0 && row < table.size(0) && row * table.stride(0) == offset) return true;
+  }
+  return false;
+}
+
 // Buffers of the wrong shape are refused rather than resized: a captured graph relies on their addresses.
 std::tuple<Tensor&, Tensor&> nonzero_bounded_out(const Tensor& input, SymInt max_count, int64_t fill_value,
                                                  at::ScalarType dtype, Tensor& table, Tensor& count) {
@@ -210,6 +221,8 @@ std::tuple<Tensor&, Tensor&> nonzero_bounded_out(const Tensor& input, SymInt max
   TORCH_CHECK(table.sym_sizes() == SymIntArrayRef({max_count, input.dim()}) && count.sym_numel() == 1,
               "nonzero_bounded: expected a table of shape [", max_count, ", ", input.dim(),
               "] and a counter of one element, got ", table.sym_sizes(), " and ", count.sym_sizes());
+  TORCH_CHECK(input.is_meta() || !holds(table, count),
+              "nonzero_bounded: expected a counter outside the table");
   list_first(input, fill_value, table, count);
   return {table, count};
 }

@@ -49,6 +49,12 @@ void permute(const Tensor& input, const Tensor& output, const std::array<Axis, 5
 
 Tensor pixel_shuffle(const Tensor& input, int64_t factor) {
   const int64_t cell = check_arguments("pixel_shuffle", "upscale_factor", input, factor);
+  for (const int64_t axis : {-2, -1}) {
+    TORCH_CHECK_VALUE(
+        input.sym_size(axis).maybe_as_int().value_or(0) <= INT64_MAX / factor,
+        "pixel_shuffle expects the output's height and width to fit in 64 bits, but got upscale_factor ",
+        factor);
+  }
   const SymInt channels = input.sym_size(-3);
   TORCH_SYM_CHECK((channels % cell).sym_eq(0), "pixel_shuffle: ", channels,
                   " channels cannot be split by upscale_factor^2 = ", cell);

@@ -30,10 +30,11 @@ ResizeGeometry check_scores(const char* op, const Tensor& input, SymIntArrayRef 
                               input.scalar_type());
   TORCH_CHECK(input.sym_size(1).maybe_as_int().value_or(0) <= kMaxClasses, op, ": expected at most ",
               kMaxClasses, " classes, got ", input.sym_size(1));
-  SymInt rows = input.sym_size(0);
-  for (size_t axis = 0; axis + 1 < size.size(); ++axis) rows *= size[axis].max(input.sym_size(axis + 2));
-  TORCH_CHECK(rows.maybe_as_int().value_or(0) <= kMaxRows, op, ": expected at most ", kMaxRows,
-              " rows in the whole batch, got ", rows);
+  const auto known = [](const SymInt& extent) { return extent.maybe_as_int().value_or(0); };
+  double rows = known(input.sym_size(0));  // an integer product could wrap around
+  for (size_t axis = 0; axis + 1 < size.size(); ++axis)
+    rows *= std::max(known(size[axis]), known(input.sym_size(axis + 2)));
+  TORCH_CHECK(rows <= kMaxRows, op, ": expected at most ", kMaxRows, " rows in the whole batch, got ", rows);
   return geometry;
 }
 
