@@ -1,5 +1,7 @@
 import contextlib
+import ctypes
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -7,6 +9,10 @@ import torch
 # Workers that each start a thread per core spend their time waiting for one another.
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
+
+# Every new CPU tensor starts as junk (NaN in float32), so that an unwritten element shows. For CUDA, see helpers.py.
+c10 = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libc10.so"))
+ctypes.c_bool.in_dll(c10, "FLAGS_caffe2_cpu_allocator_do_junk_fill").value = True
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

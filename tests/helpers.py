@@ -89,9 +89,9 @@ def random_tensor(rng: random.Random, shape, dtype, device, layouts=LAYOUTS):
     return with_layout(random_values(shape, dtype, device), rng.choice(sorted(layouts)), rng)
 
 
-def poison_next_result(numel, dtype, device):
-    """Frees a block of set bits, which the allocator hands out next, so that an unwritten element shows."""
-    torch.full([numel * dtype.itemsize], 255, dtype=torch.uint8, device=device)
+def poison_next_result(numel, dtype, device, byte=255):
+    """Frees a block of set bits, which the CUDA allocator hands out next, so that an unwritten element shows."""
+    torch.full([numel * dtype.itemsize], byte, dtype=torch.uint8, device=device)
 
 
 def assert_near(actual, expected, context="", *, tolerance=None):
@@ -129,4 +129,6 @@ def assert_only_view_changed(view, in_place, expected_in_place, *arguments):
 
 def gradient_of(function, x, grad):
     x = x.detach().requires_grad_()
-    return torch.autograd.grad(function(x), x, grad)[0]
+    y = function(x)
+    poison_next_result(x.numel(), x.dtype, x.device)
+    return torch.autograd.grad(y, x, grad)[0]

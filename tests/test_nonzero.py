@@ -52,8 +52,10 @@ def test_fixed_sizes_give_the_first_rows_and_the_true_count(device, seed):
         rows = rng.choice([0, total, rng.randint(0, total), total + rng.randint(1, 20_000)])
         context = f"{x.shape} {x.stride()} {x.dtype} {rows}"
         expected = first_rows(x, rows, -5)
+        poison_next_result(expected.numel(), torch.int64, device)
         assert torch.equal(nonzero_static(x, size=rows, fill_value=-5), expected), context
         dtype = rng.choice([torch.int32, torch.int64])
+        poison_next_result(expected.numel(), dtype, device)
         table, count = nonzero_bounded(x, rows, fill_value=-5, dtype=dtype)
         assert torch.equal(table, expected.to(dtype)), context
         assert_identical(count, torch.tensor(total, dtype=dtype, device=device), context)

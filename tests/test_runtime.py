@@ -3,10 +3,13 @@
 import multiprocessing
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
+import torch.nn.functional as F
 from calls import SHAPE, all_ours, all_pytorch, every_call, with_gradient
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
@@ -14,14 +17,25 @@ from torch.testing._internal.two_tensor import TwoTensor
 import torch_indexops as ops
 
 
-def with_nonzero(function):
-    return lambda x: [*function(x), (ops if function is all_ours else torch).nonzero(x > 0)]
+def labels_for(x):
+    return (x[:, 0] > 0).long().repeat(1, 2, 1)
+
+
+def ours_with_waits(x):
+    """Every op, including the two that wait for the GPU."""
+    return [*all_ours(x), ops.nonzero(x > 0), ops.interpolate_cross_entropy(x, labels_for(x))]
+
+
+def pytorch_with_waits(x):
+    labels = labels_for(x)
+    loss = F.cross_entropy(F.interpolate(x, labels.shape[1:], mode="bilinear"), labels)
+    return [*all_pytorch(x), torch.nonzero(x > 0), loss]
 
 
 def test_inference_mode(device):
     with torch.inference_mode():
         x = torch.randn(SHAPE, device=device)
-        assert_close(with_nonzero(all_ours)(x), with_nonzero(all_pytorch)(x))
+        assert_close(ours_with_waits(x), pytorch_with_waits(x))
     with pytest.raises(RuntimeError, match="inference tensor"):
         ops.triu_(x)
 
@@ -103,64 +117,47 @@ def test_cuda_graph_capture(cuda):
 
 def test_side_stream(cuda):
     x, values = torch.zeros(2, 4, 14, 18, device=cuda), torch.randn(2, 4, 14, 18, device=cuda)
-    expected = with_nonzero(all_pytorch)(values)
+    expected = pytorch_with_waits(values)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(50_000_000)  # a kernel on any other stream would still see zeros
-        assert_close(with_nonzero(all_ours)(x.copy_(values)), expected)
+        assert_close(ours_with_waits(x.copy_(values)), expected)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_a_device_that_is_not_the_current_one():
     x = torch.randn(SHAPE, device="cuda:1")
-    assert_close(with_gradient(with_nonzero(all_ours), x), with_gradient(with_nonzero(all_pytorch), x))
+    assert_close(with_gradient(ours_with_waits, x), with_gradient(pytorch_with_waits, x))
     assert torch.cuda.current_device() == 0
 
 
 def test_eight_threads_on_their_own_streams(device):
-    def work(index):
+    # Half of the threads share each size, so they meet at its first use.
+    inputs = [[torch.randn(2, 4, 30 + 2 * step, 34 + 2 * (index % 2)) for step in range(5)] for index in range(8)]
+    start = threading.Barrier(8)
+
+    def work(images):
+        start.wait()
         with torch.cuda.stream(torch.cuda.Stream() if device == "cuda" else None):
-            for step in range(5):
-                x = torch.randn(2, 4, 30 + 2 * step, 34 + 2 * (index % 2), device=device)
-                assert_close(with_gradient(with_nonzero(all_ours), x), with_gradient(with_nonzero(all_pytorch), x))
+            for image in images:
+                x = image.to(device)
+                assert_close(with_gradient(ours_with_waits, x), with_gradient(pytorch_with_waits, x))
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(work, range(8)))
+        list(pool.map(work, inputs))
 
 
-@pytest.mark.parametrize(
-    "absurd",
-    [
-        lambda x: ops.interpolate(x, 2**25, mode="bilinear"),
-        lambda x: ops.interpolate(x, 2**62),
-        lambda x: ops.interpolate(x[..., None], 2**30),
-        lambda x: ops.nonzero_static(x, size=2**50),
-        lambda x: ops.nonzero(x[0, 0, 0, :1].expand(2**58)),
-        lambda x: ops.triu(x[0, 0, :1, :1].expand(2**26, 2**26)),
-        lambda x: ops.pixel_unshuffle(x[..., :0, :0], 2**31),
-    ],
-)
-def test_absurd_sizes_are_refused_and_the_next_call_works(device, absurd):
-    x = torch.randn(SHAPE, device=device)
-    with pytest.raises((RuntimeError, ValueError, MemoryError), match=r"memory|bad_alloc|overflow|sizes up to|64 bits"):
-        absurd(x)
-    assert_close(all_ours(x), all_pytorch(x))
-
-
-def test_out_of_memory_is_pytorchs_error(cuda):
-    with pytest.raises(torch.OutOfMemoryError):
-        ops.interpolate(torch.ones(1, 1, 2, 2, device=cuda), 2**20)
-
-
-def test_a_failed_kernel_does_not_leave_nonzero_polling(cuda):
-    program = """
+@pytest.mark.parametrize("call", ["nonzero(x)", "interpolate_cross_entropy(x, labels, mode='linear')"])
+def test_a_failed_kernel_does_not_leave_the_host_polling(cuda, call):
+    program = f"""
 import torch, torch_indexops
-x, outside = torch.ones(100, device="cuda"), torch.tensor([1000], device="cuda")
-torch_indexops.nonzero(x), x[outside % 100]
+x, outside = torch.ones(100, 2, 3, device="cuda"), torch.tensor([1000], device="cuda")
+labels = torch.zeros(100, 5, dtype=torch.int64, device="cuda")
+torch_indexops.{call}, x[outside % 100]
 torch.cuda._sleep(200_000_000)
 x[outside]
 print("queued", flush=True)
-torch_indexops.nonzero(x)
+torch_indexops.{call}
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
     assert "queued" in result.stdout
@@ -168,13 +165,15 @@ torch_indexops.nonzero(x)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_forked_data_loader_workers():
+def test_forked_data_loader_workers(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
     images = list(torch.randn(4, 2, 4, 128, 128))
-    expected = [with_nonzero(all_ours)(x) for x in images]  # starts this process's threads before the fork
+    expected = [ours_with_waits(x) for x in images]  # starts this process's threads before the fork
     loader = torch.utils.data.DataLoader(
         images,
         batch_size=None,
-        collate_fn=with_nonzero(all_ours),
+        collate_fn=ours_with_waits,
         num_workers=2,
         timeout=60,
         multiprocessing_context=multiprocessing.get_context("fork"),

@@ -8,7 +8,17 @@ import pytest
 import reference
 import torch
 import torch.nn.functional as F
-from helpers import FLOATS, SEEDS, TOLERANCE, assert_identical, assert_near, gradient_of, log_uniform, random_tensor
+from helpers import (
+    FLOATS,
+    SEEDS,
+    TOLERANCE,
+    assert_identical,
+    assert_near,
+    gradient_of,
+    log_uniform,
+    poison_next_result,
+    random_tensor,
+)
 from torch.testing import assert_close
 
 from torch_indexops import interpolate_argmax, interpolate_cross_entropy
@@ -53,7 +63,9 @@ def test_loss_and_gradient_match_the_unfused_ones(device, seed):
             partial(interpolate_cross_entropy, target=target, **arguments),
             partial(unfused, target=target, **arguments),
         )
-        loss, wide = ours(x), x.to(torch.promote_types(x.dtype, torch.float32))
+        wide = x.to(torch.promote_types(x.dtype, torch.float32))
+        poison_next_result(target.numel(), wide.dtype, device)
+        loss = ours(x)
         assert loss.dtype == x.dtype
         assert_near(loss, exact(wide), context)
         grad = torch.rand_like(loss) + (30 if arguments["reduction"] == "mean" else 0)
@@ -68,6 +80,7 @@ def test_argmax_picks_the_largest_resized_score(device, seed):
     rng = random.Random(seed)
     for _ in range(CALLS_PER_SEED):
         x, size, arguments = random_scores(rng, device)
+        poison_next_result(len(x) * math.prod(size), torch.int64, device)
         labels, resized = interpolate_argmax(x, size, **arguments), reference.interpolate(x, size, **arguments)
         assert labels.is_contiguous()
         # Scores closer than float32 can tell may go either way.
