@@ -21,6 +21,8 @@ if(INDEXOPS_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES ${INDEXOPS_ARCHITECTURES})
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
   set(CMAKE_CUDA_STANDARD 17)
+  # CMake's compiler checks link a program, and the nvcc from PyPI does not know where its own libraries are.
+  string(APPEND CMAKE_CUDA_FLAGS " -L${INDEXOPS_TOOLKIT}/lib -L${PROJECT_BINARY_DIR}")
   enable_language(CUDA)
   list(APPEND libraries c10_cuda torch_cuda)
 endif()
