@@ -104,4 +104,4 @@ def test_without_a_compiler_the_message_installs_what_the_extra_does(monkeypatch
 
 
 def test_for_cuda_12_the_message_avoids_pypi(monkeypatch, tmp_path):
-    assert remedy(monkeypatch, tmp_path, "12.8") == ["conda", "install", "-c", "conda-forge", "cuda-nvcc=12.8"]
+    assert remedy(monkeypatch, tmp_path, "12.8") == ["conda", "install", "-c", "conda-forge", "cuda-nvcc-impl=12.8"]

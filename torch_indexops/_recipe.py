@@ -68,8 +68,9 @@ def find_toolkit() -> Path | None:
 
 def toolkit_command(release: str) -> str:
     """The shell command that installs the compiler of a CUDA release."""
-    if release.startswith("12."):  # its nvcc wheel holds only ptxas
-        return f"conda install -c conda-forge cuda-nvcc={release}"
+    if release.startswith("12."):
+        # PyPI's wheel holds only ptxas, and conda's plain cuda-nvcc would also replace the C++ compiler.
+        return f"conda install -c conda-forge cuda-nvcc-impl={release}"
     # nvcc depends on crt and nvvm without a version, and newer ones emit code that its assembler refuses.
     return shlex.join([sys.executable, "-m", "pip", "install", f"cuda-toolkit[nvcc,cccl,crt,nvvm]=={release}.*"])
 
