@@ -22,6 +22,8 @@ LAUNCH_US = 2.5
 COLD_BYTES = 160e6  # several times the last-level cache
 MAX_COPIES = 24
 HOST_IS_NEGLIGIBLE_US = 1500
+HOST_IS_STEADY_US = 250  # longer calls need one round only
+ROUNDS = 3
 
 _compiled: dict[str, Callable[..., Tensor]] = {}
 
@@ -103,36 +105,44 @@ def _calls(case: Case, function: Callable[..., Tensor], copies: list[tuple[Tenso
     ]
 
 
+def _take_turn(
+    case: Case, name: str, function: Callable[..., Tensor], copies: list[tuple[Tensor, ...]], row: Row
+) -> None:
+    device, earlier = copies[0][0].device, row.get(f"{name}_wall_us", math.inf)
+    if device.type == "cuda" and HOST_IS_STEADY_US < earlier < math.inf:
+        return
+    calls = _calls(case, function, copies, row["direction"])
+    wall = row[f"{name}_wall_us"] = min(earlier, wall_time(calls, device))
+    if device.type == "cpu" or case.syncs or wall > HOST_IS_NEGLIGIBLE_US:
+        row[f"{name}_us"] = wall
+    elif earlier == math.inf:
+        row[f"{name}_us"] = device_time(calls, wall)
+
+
 def measure(case: Case, device: torch.device, peers: list[str]) -> list[Row]:
     inputs = _inputs(case, device)
     functions = {"ours": case.ours()}
     if _pytorch_has(case, device):
         check(case, inputs)
         functions |= {peer: case.eager() for peer in peers if peer != "compile"}
+    # The host's noise only adds time, so the contestants take turns and each keeps its best round.
+    turns = list(functions) * ROUNDS
     if case.name in _compiled:
         functions["compile"] = _compiled.pop(case.name)
+        turns.insert(0, "compile")  # before turning the switch discards it
     output = functions["ours"](*inputs)
     footprint = inputs[0].nbytes + output.nbytes
     # Small calls are judged by the host's time, for which the cache does not matter.
     count = min(MAX_COPIES, math.ceil(COLD_BYTES / footprint)) if footprint > COLD_BYTES / 100 else 1
     copies = [inputs, *(_inputs(case, device) for _ in range(count - 1))]
-    rows = []
+    rows: list[Row] = []
     for direction in ["both"] if case.op == "interpolate_cross_entropy" else ["fwd", "bwd"][: 1 + case.backward]:
         moved = case.bytes_moved(inputs, output, backward=direction == "bwd")
         floor = max(moved / copy_bytes_per_us(device), LAUNCH_US * (device.type == "cuda"))
-        row: Row = {
-            "list": case.source,
-            "case": case.name,
-            "op": case.op,
-            "direction": direction,
-            "mb": moved / 1e6,
-            "floor_us": floor,
-        }
-        for name, function in functions.items():
-            with torch_indexops.enabled() if name == "switch" else contextlib.nullcontext():
-                calls = _calls(case, function, copies, direction)
-                wall = row[f"{name}_wall_us"] = wall_time(calls, device)
-                hides_host = device.type == "cuda" and not case.syncs and wall < HOST_IS_NEGLIGIBLE_US
-                row[f"{name}_us"] = device_time(calls, wall) if hides_host else wall
-        rows.append(row)
+        names = {"list": case.source, "case": case.name, "op": case.op, "direction": direction}
+        rows.append(names | {"mb": moved / 1e6, "floor_us": floor})
+    for name in turns:
+        with torch_indexops.enabled() if name == "switch" else contextlib.nullcontext():
+            for row in rows:
+                _take_turn(case, name, functions[name], copies, row)
     return rows

@@ -82,3 +82,17 @@ def test_the_counter_may_lie_beside_the_table_but_not_in_it(device, turned):
         ops.nonzero_bounded(x, 2, out=(table, table[1, 1]))
     for counter in (memory[0, 1], memory[1, 3], memory[2, 0], memory[3, 2]):
         assert ops.nonzero_bounded(x, 2, out=(table, counter))[1] == 3
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: ops.interpolate(x, 3, mode=2), "mode to be a str"),
+        (lambda x: ops.interpolate(x, 3, out_dtype=6), "out_dtype to be a dtype"),
+        (lambda x: ops.nonzero_bounded(x, 3, dtype="int32"), "dtype to be a dtype"),
+        (lambda x: ops.nonzero_bounded(x, 3, out=(longs(x, 3, 4),)), "a table and a counter"),
+    ],
+)
+def test_the_functions_name_an_argument_of_the_wrong_type(call, message):
+    with pytest.raises(TypeError, match=message):
+        call(torch.randn(SHAPE))

@@ -12,11 +12,17 @@ from torch.compiler import is_dynamo_compiling
 
 from ._extension import extension
 
+_PLAIN_TYPES: dict[str, type | tuple[type, ...]] = {"str": str, "dtype": (torch.dtype, type(None))}
+
 
 def is_integer(value: object) -> bool:
     if isinstance(value, Tensor):
         return value.numel() == 1 and not value.is_floating_point()
     return isinstance(value, (numbers.Integral, torch.SymInt)) and not isinstance(value, bool)
+
+
+def _kind(argument: Any) -> str:
+    return "dtype" if "ScalarType" in str(argument.real_type) else str(argument.type)
 
 
 def _checked(op: str, name: str, kind: str, value: Any) -> Any:
@@ -25,6 +31,8 @@ def _checked(op: str, name: str, kind: str, value: Any) -> Any:
         return value
     if kind == "Tensor" and not torch.overrides.is_tensor_like(value):
         raise TypeError(f"{op}: expected {name} to be a tensor, got {type(value).__name__}")
+    if kind in _PLAIN_TYPES and not isinstance(value, _PLAIN_TYPES[kind]):
+        raise TypeError(f"{op}: expected {name} to be a {kind}, got {value!r}")
     if kind == "int":
         if not is_integer(value):
             raise TypeError(f"{op}: expected {name} to be an integer, got {value!r}")
@@ -41,16 +49,15 @@ def _checked(op: str, name: str, kind: str, value: Any) -> Any:
 def entry(name: str, overload: str = "") -> Callable[..., Tensor]:
     """A function that calls ``torch.ops.indexops.<name>``, given every argument of its schema by position."""
     op = getattr(getattr(torch.ops.indexops, name), overload or "default")
-    parameters = tuple((argument.name, str(argument.type)) for argument in op._schema.arguments)
+    parameters = tuple((argument.name, _kind(argument)) for argument in op._schema.arguments)
     keywords = tuple(argument.name for argument in op._schema.arguments if argument.kwarg_only)
     positional = len(parameters) - len(keywords)
-    is_dtype = tuple(str(argument.real_type) == "ScalarType" for argument in op._schema.arguments)
     fast = extension.fast_entry(f"indexops::{name}", overload)
 
     def call(*arguments: Any) -> Any:
         if not is_dynamo_compiling() and (result := fast(*arguments)) is not NotImplemented:
             return result
-        values = [value if is_dtype[i] else _checked(name, *parameters[i], value) for i, value in enumerate(arguments)]
+        values = [_checked(name, *parameters[i], value) for i, value in enumerate(arguments)]
         return op(*values[:positional], **dict(zip(keywords, values[positional:], strict=True)))
 
     return call

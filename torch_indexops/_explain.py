@@ -24,8 +24,11 @@ class Explanation:
     accumulator: torch.dtype | None
     """The widest type of any sum; None if the kernels only move bits."""
     workspace_bytes: int
-    bit_exact: bool
-    """Whether the result has PyTorch's bits. Sums may differ from PyTorch's by rounding, though never between runs."""
+
+    @property
+    def bit_exact(self) -> bool:
+        """Whether the result has PyTorch's bits. Sums may differ from them by rounding, though never between runs."""
+        return self.accumulator is None
 
     def __str__(self) -> str:
         if not self.kernels:
@@ -51,4 +54,4 @@ def explain(fn: Callable[..., object], *args: Any, **kwargs: Any) -> Explanation
             entries, workspace_bytes = extension.stop_log()
     kernels, pack_bytes, sum_bytes = zip(*entries, strict=True) if entries else ((), (0,), (0,))
     accumulator = {4: torch.float32, 8: torch.float64}.get(max(sum_bytes))
-    return Explanation(kernels, pack_bytes[0], accumulator, workspace_bytes, bit_exact=accumulator is None)
+    return Explanation(kernels, pack_bytes[0], accumulator, workspace_bytes)

@@ -57,6 +57,8 @@ def nonzero_bounded(
     """
     if out is None:
         table, count = _bounded(input, max_count, fill_value, dtype)
-    else:
+    elif isinstance(out, (tuple, list)) and len(out) == 2:
         table, count = _bounded_out(input, max_count, fill_value, dtype, *out)
+    else:
+        raise TypeError(f"nonzero_bounded: expected out to be a table and a counter, got {out!r}")
     return table, count

@@ -137,7 +137,7 @@ Tensor interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_
   const at::ScalarType dtype = result_dtype("interpolate", input, out_dtype);
   if (input.is_cpu() && dtype == at::kByte && input.dim() == 4 && input.numel() > 0 &&
       filter >= Filter::kLinear) {
-    if (filter == Filter::kLanczos || output_size[1] == 1)
+    if (filter > Filter::kCubic || output_size[1] == 1)
       return resize_image_in_fixed_point(input, output_size, geometry);
     return resize_image_with_aten(input, output_size, filter, align_corners, scale_factors, antialias);
   }

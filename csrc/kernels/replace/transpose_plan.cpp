@@ -8,7 +8,9 @@ namespace {
 constexpr int kMinBlocks = 512;
 constexpr int kTileBytes = 8192;  // doubled if that leaves the runs short
 constexpr int kMinTileBytes = 4096;
-constexpr int kSectorBytes = 32;
+constexpr int kSectorBytes = 32, kLineBytes = 128;
+constexpr int kWriteBias = 4;  // short writes cost more than short reads, so target runs are this much longer
+constexpr int kCachedBytes = 32 * 1024;
 constexpr int64_t kMinProblemBytes = 256 * 1024;  // below this, the tables cost more than scattered reads
 // The kernel keeps a table entry per word of a target run, so a run takes no more axes once it is long
 // enough.
@@ -43,7 +45,7 @@ class Planner {
     int shared = 0;
     int64_t run_bytes = word_;
     while (shared < source_order_.count && source_order_.axes[shared] == shared) run_bytes *= size(shared++);
-    return shared < source_order_.count && run_bytes < 4 * kSectorBytes;
+    return shared < source_order_.count && run_bytes < kLineBytes;
   }
 
   TransposePlan plan() {
@@ -52,7 +54,8 @@ class Planner {
       }
     };
     grow_to(kTileBytes);
-    if (std::min(run_of(source_order_).words, run_of(target_order_).words) * word_ < kLongRunBytes)
+    if (std::min(run_of(source_order_).words * kWriteBias, run_of(target_order_).words) * word_ <
+        2 * kLongRunBytes)
       grow_to(2 * kTileBytes);
     for (int axis = 0; axis < problem_.rank; ++axis) even_out(axis);
     TransposePlan plan = lay_out();
@@ -62,6 +65,14 @@ class Planner {
       plan = lay_out();
     }
     return plan;
+  }
+
+  // Small matrices can leave a tile with short runs, or a rule with a pass of its own. Reading them in the
+  // target's order then costs less, as the cache holds each matrix.
+  bool is_better_streamed(const TransposePlan& plan) const {
+    const bool is_awkward = plan.target_run.count * word_ < kLineBytes ||
+                            (!plan.target_is_aligned && problem_.rule.kind != Rule::Kind::kNothing);
+    return is_awkward && problem_.axes[0].size * problem_.axes[0].source_stride * word_ <= kCachedBytes;
   }
 
  private:
@@ -93,10 +104,10 @@ class Planner {
     return words;
   }
 
-  // Doubles the shorter of the two runs, or failing that anything.
+  // Doubles the run that needs it more, or failing that anything.
   bool grow(int64_t tile_bytes) {
     const Run source = run_of(source_order_), target = run_of(target_order_);
-    const bool source_first = source.words <= target.words;
+    const bool source_first = source.words * word_ < kLineBytes || source.words * kWriteBias <= target.words;
     if (try_doubling(source_first ? source.growing : target.growing, tile_bytes)) return true;
     if (try_doubling(source_first ? target.growing : source.growing, tile_bytes)) return true;
     for (int axis = 0; axis < problem_.rank; ++axis) {
@@ -199,7 +210,9 @@ std::optional<TransposePlan> plan_transpose(const Problem& problem) {
     return std::nullopt;
   }
   Planner planner(problem);
-  return planner.is_worthwhile() ? std::make_optional(planner.plan()) : std::nullopt;
+  if (!planner.is_worthwhile()) return std::nullopt;
+  const TransposePlan plan = planner.plan();
+  return planner.is_better_streamed(plan) ? std::nullopt : std::make_optional(plan);
 }
 
 }  // namespace indexops::replace

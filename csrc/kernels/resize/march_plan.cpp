@@ -131,8 +131,11 @@ class Planner {
     plan_.lanes = Divisor<int>(ceil_div(plan_.tile_columns * channels_, elements_));
     const bool is_aligned = common_alignment(elements_, row_elements, plan_.tile_columns * channels_,
                                              address_of(problem_.target.data) / target_element_) == elements_;
+    const int64_t row_bytes = row_elements * target_element_;
+    const bool fills_sectors = row_bytes >= (row_bytes % 32 == 0 ? 128 : 512);
     // When columns shrink, lanes on adjacent elements would read shared memory with a large stride.
-    plan_.stores_packs = is_aligned && plan_.taps <= kMaxRowTaps && width_.sources_per_target() <= 1;
+    plan_.stores_packs =
+        is_aligned && fills_sectors && plan_.taps <= kMaxRowTaps && width_.sources_per_target() <= 1;
     return plan_.lanes.value() <= kMaxMarchThreads;
   }
 
@@ -215,6 +218,8 @@ bool is_quicker_at_shrinking(const Problem& problem, int taps) {
     return false;
   const int64_t element = problem.source.element_bytes, pixel_bytes = pixel_channels(problem) * element;
   if (pixel_bytes % kPackBytes == 0) return false;
+  // With one axis to resample both kernels sum in the same order, so a strided source need not be copied.
+  if (height.is_identity() && problem.source.strides[kWidth] * element > 2 * pixel_bytes) return false;
   const bool rows_are_packs = width.source_size() * pixel_bytes % kPackBytes == 0;
   return taps <= 3 || !rows_are_packs || (height.is_identity() && element == 2);
 }

@@ -43,7 +43,8 @@ struct MarchPlan {
 
 enum class Samples { kBlended, kPicked };
 
-// Whether the march kernel is the quickest. The source's strides and address play no part in this.
+// Whether the march kernel is the quickest. Where the order of a sum is at stake, the source's strides play
+// no part.
 bool suits_march_kernel(const Problem& problem, Samples samples);
 
 // Empty if the kernel cannot read this source, or a single target's windows do not fit a tile.

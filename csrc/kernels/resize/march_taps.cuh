@@ -40,15 +40,14 @@ class ColumnTaps {
   }
 
   __device__ MarchSums<T, Taps> resample(unsigned row) const {
-    MarchSums<T, Taps> sums;
+    MarchSums<T, Taps> sums{};
 #pragma unroll
     for (int i = 0; i < kElements; ++i) {
       if constexpr (Taps == 1) {
         sums.values[i] = load_shared<T>(row + offsets_[i][0]);
       } else {
-        sums.values[i] = weighted(row, i, 0);
 #pragma unroll
-        for (int tap = 1; tap < Taps; ++tap) sums.values[i] += weighted(row, i, tap);
+        for (int tap = 0; tap < Taps; ++tap) sums.values[i] += weighted(row, i, tap);
       }
     }
     return sums;
