@@ -12,47 +12,17 @@ from helpers import (
     CALLS_PER_SEED,
     FLOATS,
     SEEDS,
-    TOLERANCE,
     assert_identical,
     assert_near,
     assert_same_layout,
     gradient_of,
-    log_uniform,
     poison_next_result,
     random_tensor,
     random_values,
-    with_layout,
 )
+from resize_calls import random_call
 
 from torch_indexops import interpolate
-
-LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
-
-
-def random_call(rng, *, pytorch_has_it=False):
-    """The shape of an input and the arguments of a call on it."""
-    rank = rng.choice([1, 2, 2, 2, 3])
-    modes = ["nearest", "nearest-exact", "area", LINEAR[rank], LINEAR[rank], *["bicubic"] * 2 * (rank == 2)]
-    arguments = {"mode": rng.choice(modes if pytorch_has_it else [*modes, "lanczos"])}
-    if arguments["mode"] == "lanczos":
-        arguments["antialias"] = True
-    elif "linear" in arguments["mode"] or arguments["mode"] == "bicubic":
-        arguments["align_corners"] = rng.choice([None, False, True])
-        arguments["antialias"] = (rank == 2 or not pytorch_has_it) and rng.random() < 0.35
-
-    def extent():
-        return rng.choice([log_uniform(rng, [1500, 200, 24][rank - 1]), 8 * rng.randint(1, [60, 10, 3][rank - 1])])
-
-    inputs, outputs = [extent() for _ in range(rank)], [extent() for _ in range(rank)]
-    if rng.random() < 0.5:
-        arguments["size"] = outputs
-    else:
-        scales = [rng.choice([2, 1.05, 2.01, (m + rng.random()) / n]) for n, m in zip(inputs, outputs, strict=True)]
-        arguments |= {"scale_factor": scales, "recompute_scale_factor": rng.choice([None, None, True])}
-        outputs = [int(n * scale) for n, scale in zip(inputs, scales, strict=True)]
-    room = max(1, 200_000 // math.prod(map(max, inputs, outputs)))
-    channels = rng.choice([count for count in [1, 2, 3, 8, 21, 64, 150, 168, 261] if count <= room])
-    return [rng.randint(1, min(5, room // channels)), channels, *inputs], arguments
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -72,38 +42,6 @@ def test_forward_and_backward_match_the_reference(device, seed):
         (expected_grad,) = torch.autograd.grad(expected, exact, grad.double())
         actual_grad = gradient_of(partial(interpolate, **arguments), x, grad)
         assert_near(actual_grad, expected_grad, f"gradient {grad.stride()} of {context}")
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_view_gives_the_bits_of_its_clone(device, seed):
-    rng = random.Random(3000 + seed)
-    for _ in range(CALLS_PER_SEED):
-        shape, arguments = random_call(rng)
-        x = random_tensor(rng, shape, rng.choice(FLOATS), device)
-        y = interpolate(x, **arguments)
-        order = list(range(x.dim())) if y.is_contiguous() else [0, *range(2, x.dim()), 1]
-        clone = torch.empty_permuted(shape, order, dtype=x.dtype, device=device).copy_(x)
-        assert torch.equal(interpolate(clone, **arguments), y), f"{shape} {x.stride()} {x.dtype} {arguments}"
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_many_planes_give_what_one_plane_gives(device, seed):
-    """Sizes at which a thread takes many rows, and a block many planes."""
-    rng = random.Random(4000 + seed)
-    for _ in range(CALLS_PER_SEED // 5):
-        shape, arguments = random_call(rng)
-        x = random_tensor(rng, [1, *shape[1:]], rng.choice(FLOATS[:3]), device, ["contiguous", "channels_last"])
-        y = interpolate(x, **arguments)
-        grad = torch.randn_like(y)
-        copies = max(2, (8_000_000 if device == "cuda" else 400_000) // max(x.numel(), y.numel()))
-        many, many_grads = (
-            with_layout(torch.cat([one] * copies), rng.choice(["contiguous", "offset", "cropped"]), rng)
-            for one in (x, grad)
-        )
-        resize, context = partial(interpolate, **arguments), f"{many.shape} {many.stride()} {x.dtype} {arguments}"
-        poison_next_result(copies * y.numel(), x.dtype, device)
-        for actual, one in [(resize(many), y), (gradient_of(resize, many, many_grads), gradient_of(resize, x, grad))]:
-            assert_near(actual, one.expand_as(actual), context, tolerance=2 * TOLERANCE[x.dtype])
 
 
 def pytorch_is_wrong(x, y, arguments):

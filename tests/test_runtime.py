@@ -164,6 +164,19 @@ torch_indexops.{call}
     assert "torch_indexops: CUDA error: device-side assert" in result.stderr
 
 
+def test_importing_leaves_cuda_alone(cuda):
+    """A child can use CUDA only if its parent never did."""
+    program = """
+import os, torch, torch_indexops
+if os.fork() == 0:
+    print(torch_indexops.triu(torch.ones(2, 2, device="cuda")).sum().item(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert result.stdout.strip() == "3.0", result.stderr
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_forked_data_loader_workers(request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))

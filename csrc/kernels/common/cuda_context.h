@@ -5,10 +5,6 @@
 
 struct CUstream_st;
 
-namespace indexops {
-constexpr int kMaxSharedBytes = 48 * 1024;  // per block: what every card grants without an opt-in
-}
-
 namespace indexops::cuda {
 
 class Context {

@@ -19,50 +19,36 @@ INDEXOPS_HOST_DEVICE bool is_aligned(const void* address) {
   return reinterpret_cast<uintptr_t>(address) % kPackBytes == 0;
 }
 
-// Whether the pack at `run` can move as one access.
-template <class Word, class Map>
-__device__ __forceinline__ bool is_whole_pack(const Word* data, const Map& map, typename Map::Run run) {
-  return map.stride() == 1 && run.length >= kPackWords<Word> && is_aligned(data + run.offset);
-}
-
-// Calls visit(i, address) for the first `count` words of the pack at `position`, with i a compile-time
-// constant after unrolling. `run` is map.locate(position).
-template <class Word, class Position, class Visitor>
-__device__ __forceinline__ void for_each_word(Word* data, const IndexMap<Position>& map, Position position,
-                                              typename IndexMap<Position>::Run run, int count,
-                                              Visitor visit) {
-#pragma unroll 1
-  for (int first = 0;;) {
-    const int end = first + static_cast<int>(min(run.length, Position{count - first}));
-    const unsigned in_run = low_bits(end) & ~low_bits(first);
-    Word* address = data + (run.offset - first * map.stride());
-    if (map.stride() == 1) {  // constant offsets cost no instructions
-#pragma unroll
-      for (int i = 0; i < kPackWords<Word>; ++i) {
-        if (in_run >> i & 1) visit(i, address + i);
-      }
-    } else {
-#pragma unroll
-      for (int i = 0; i < kPackWords<Word>; ++i, address += map.stride()) {
-        if (in_run >> i & 1) visit(i, address);
-      }
-    }
-    if (end == count) return;
-    first = end;
-    run = map.locate(position + first);
-  }
-}
-
 // The words from `position` on, of `total`, and zeros after them.
 template <class Word, class Position>
 __device__ __forceinline__ FullPack<Word> load_pack(const Word* data, const IndexMap<Position>& map,
                                                     Position position, Position total) {
-  const auto run = map.locate(position);
-  if (is_whole_pack(data, map, run)) return load_readonly<FullPack<Word>>(data + run.offset);
+  auto run = map.locate(position);
+  if (map.stride() == 1 && run.length >= kPackWords<Word> && is_aligned(data + run.offset))
+    return load_readonly<FullPack<Word>>(data + run.offset);
   // Narrow words wait in whole registers: packing one on arrival would stall the loads after it.
   std::conditional_t<sizeof(Word) < 4, unsigned, Word> words[kPackWords<Word>] = {};
-  for_each_word(data, map, position, run, min(total - position, Position{kPackWords<Word>}),
-                [&](int i, const Word* address) { words[i] = load_readonly<Word>(address); });
+  const int count = min(total - position, Position{kPackWords<Word>});
+#pragma unroll 1
+  for (int first = 0;;) {
+    const int end = first + static_cast<int>(min(run.length, Position{count - first}));
+    const unsigned in_run = low_bits(end) & ~low_bits(first);
+    const Word* address = data + (run.offset - first * map.stride());
+    if (map.stride() == 1) {  // constant offsets cost no instructions
+#pragma unroll
+      for (int i = 0; i < kPackWords<Word>; ++i) {
+        if (in_run >> i & 1) words[i] = load_readonly<Word>(address + i);
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kPackWords<Word>; ++i, address += map.stride()) {
+        if (in_run >> i & 1) words[i] = load_readonly<Word>(address);
+      }
+    }
+    if (end == count) break;
+    first = end;
+    run = map.locate(position + first);
+  }
   FullPack<Word> pack;
 #pragma unroll
   for (int i = 0; i < kPackWords<Word>; ++i) pack.values[i] = words[i];

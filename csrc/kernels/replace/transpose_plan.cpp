@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "kernels/common/launch_limits.h"
+
 namespace indexops::replace {
 namespace {
 

@@ -9,7 +9,7 @@
 namespace indexops::resize {
 namespace {
 
-constexpr int kRowSums = 1024;          // per line of a tile
+constexpr int kRowSums = 4096;          // per line of a tile
 constexpr int kTileSums = 48 * 1024;    // so that a tile stays in the L2 cache
 constexpr int kMaxFloatSumTaps = 1024;  // longer float sums drift
 

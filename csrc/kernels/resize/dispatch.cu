@@ -1,12 +1,11 @@
 // Chooses the CUDA kernel for a resize. The tile kernel blends anything, after a pass for each axis that is
 // too long for it, and the pick kernel picks anything. The others take the shapes on which they are quicker.
 //
-// Kernels sum in different orders. So the choice looks at the source's sizes only, and a source that the
-// chosen kernel cannot read is copied: a view then gives the same bits as its clone.
+// Kernels sum in different orders. So a view takes the kernel that its clone would, and is copied if that
+// kernel cannot read it. Only strides too large for the tile kernel change the order, by adding a pass.
 #include "kernels/replace/replace.h"
 #include "kernels/resize/long_axis_kernel.cuh"
 #include "kernels/resize/march_plan.h"
-#include "kernels/resize/pick_layout.h"
 #include "kernels/resize/pixel_kernel.cuh"
 #include "kernels/resize/signal_kernel.cuh"
 #include "kernels/resize/table_cache.cuh"

@@ -205,14 +205,23 @@ Kernel kernel_for_stores(const MarchPlan& plan) {
 
 template <class Source, class Target>
 Kernel kernel_for_taps(const MarchPlan& plan) {
-  if (plan.levels[kSlices].is_resampled()) return kernel_for_stores<Source, Target, 2, true>(plan);
+  const bool blends_slices = plan.levels[kSlices].is_resampled();
+  if (plan.taps == 2)
+    return blends_slices ? kernel_for_stores<Source, Target, 2, true>(plan)
+                         : kernel_for_stores<Source, Target, 2>(plan);
   if constexpr (std::is_same_v<Source, Target>) {
-    if (plan.taps == 3) return kernel_for_stores<Source, Target, 3>(plan);
-    if (plan.taps == 4) return kernel_for_stores<Source, Target, 4>(plan);
-    if (plan.taps == 5) return kernel_for_stores<Source, Target, 5>(plan);
-    if (plan.taps == kMaxMarchTaps) return kernel_for_stores<Source, Target, kMaxMarchTaps>(plan);
+    switch (blends_slices ? 0 : plan.taps) {
+      case 3:
+        return kernel_for_stores<Source, Target, 3>(plan);
+      case 4:
+        return kernel_for_stores<Source, Target, 4>(plan);
+      case 5:
+        return kernel_for_stores<Source, Target, 5>(plan);
+      case kMaxMarchTaps:
+        return kernel_for_stores<Source, Target, kMaxMarchTaps>(plan);
+    }
   }
-  return kernel_for_stores<Source, Target, 2>(plan);
+  throw std::logic_error("interpolate: the march kernel has no instance for this plan");
 }
 
 Kernel kernel_for(const Problem& problem, const MarchPlan& plan) {
@@ -240,7 +249,9 @@ void launch_march(const Problem& problem, const MarchPlan& plan, Context& contex
                       table_of(kRows),
                       tables[kWidth],
                       plan};
-  KernelLog::note("resize_march_kernel", kPackBytes, plan.taps == 1 ? 0 : sizeof(float));
+  const int store_bytes = march_elements(plan.taps) * problem.target.element_bytes;
+  KernelLog::note("resize_march_kernel", plan.stores_packs ? store_bytes : kPackBytes,
+                  plan.taps == 1 ? 0 : sizeof(float));
   launch(kernel_for(problem, plan), plan.blocks, plan.threads, plan.shared_bytes, context.stream, p);
 }
 

@@ -2,16 +2,14 @@
 
 #include <numeric>
 
+#include "kernels/common/launch_limits.h"
 #include "kernels/resize/tuning.h"
 
 namespace indexops::resize {
 namespace {
 
-constexpr int kMaxRunRows = 64;
 constexpr int kMaxSourceGap = 2 * kPackBytes;  // that is copied along with the rows of a cropped source
 constexpr int kMaxLevelSize = 1 << 30;
-// The pick kernel needs no tables, which would not pay for fewer elements or longer axes.
-constexpr int kMinPickedElements = 1 << 18, kMaxPickedSize = 1 << 16;
 
 int64_t pixel_channels(const Problem& problem) {
   return problem.has_channels_inside(problem.target) ? problem.channels : 1;
@@ -43,14 +41,9 @@ class Planner {
   }
 
   std::optional<MarchPlan> plan() {
-    if (!find_pixels() || !find_levels() || !choose_columns()) return std::nullopt;
-    int run = wanted_run();
-    int runs = std::min(at_least_one(static_cast<double>(kMarchThreads) / plan_.lanes.value()),
-                        kMaxMarchThreads / plan_.lanes.value());
-    for (deal_rows(run, runs); !lay_out_shared(); deal_rows(run, runs)) {
-      if (run == 1 && runs == 1) return std::nullopt;
-      int& larger = runs > run ? runs : run;
-      larger = larger * 3 / 4;
+    if (!find_pixels() || !find_levels()) return std::nullopt;
+    for (int most = kMaxMarchThreads * elements_; !fit_tile(most); most /= 2) {
+      if (plan_.tile_columns == 1) return std::nullopt;
     }
     plan_.column_tiles = Divisor<int>(ceil_div(plan_.columns, plan_.tile_columns));
     plan_.blocks = plan_.column_tiles.value();
@@ -114,10 +107,24 @@ class Planner {
            std::max(next.source_stride * source_element_, next.target_stride * target_element_) <= INT32_MAX;
   }
 
-  bool choose_columns() {
+  // A tile with up to `most` elements in a row, and as many rows as are wanted and fit.
+  bool fit_tile(int most) {
+    choose_columns(most);
+    const int lanes = plan_.lanes.value();
+    if (lanes > kMaxMarchThreads) return false;
+    int run = wanted_run();
+    int runs = std::min(at_least_one(static_cast<double>(kMarchThreads) / lanes), kMaxMarchThreads / lanes);
+    for (deal_rows(run, runs); !lay_out_shared(); deal_rows(run, runs)) {
+      if (run == 1 && runs == 1) return false;
+      int& larger = runs > run ? runs : run;
+      larger = larger * 3 / 4;
+    }
+    return true;
+  }
+
+  void choose_columns(int most) {
     plan_.columns = plan_.tile_columns = width_.target_size();
     const int64_t row_elements = int64_t{plan_.columns} * channels_;
-    const int most = kMaxMarchThreads * elements_;
     // Neighbouring tiles both load the columns that their windows share, so long windows and wide pixels take
     // all.
     const int wanted = plan_.taps > 2 ? most : std::clamp(16 * channels_, most / 2, most);
@@ -136,7 +143,6 @@ class Planner {
     // When columns shrink, lanes on adjacent elements would read shared memory with a large stride.
     plan_.stores_packs =
         is_aligned && fills_sectors && plan_.taps <= kMaxRowTaps && width_.sources_per_target() <= 1;
-    return plan_.lanes.value() <= kMaxMarchThreads;
   }
 
   // The target rows that a thread makes.
@@ -221,7 +227,8 @@ bool is_quicker_at_shrinking(const Problem& problem, int taps) {
   // With one axis to resample both kernels sum in the same order, so a strided source need not be copied.
   if (height.is_identity() && problem.source.strides[kWidth] * element > 2 * pixel_bytes) return false;
   const bool rows_are_packs = width.source_size() * pixel_bytes % kPackBytes == 0;
-  return taps <= 3 || !rows_are_packs || (height.is_identity() && element == 2);
+  const bool is_half = element == 2;
+  return taps <= 3 || (height.is_identity() ? is_half || !rows_are_packs : is_half && !rows_are_packs);
 }
 
 }  // namespace
@@ -238,12 +245,15 @@ bool suits_march_kernel(const Problem& problem, Samples samples) {
     }
     return elements >= kMinPickedElements;
   }
-  // These limits are the kernel instances that exist.
+  // These limits are the kernel instances that exist; see kernel_for_taps().
   const bool widens = source.type != target.type;
   const int outer_axes = resampled_outer_axes(problem), taps = longest_window(problem);
   const bool blends_slices = !problem.axes[kDepth].is_identity();
   if (widens && target.type != ElementType::kFloat) return false;
   if (taps > (widens || blends_slices ? 2 : outer_axes > 0 ? kMaxRowTaps : kMaxMarchTaps)) return false;
+  const double window_bytes =
+      std::pow(taps + 1, outer_axes + 1) * pixel_channels(problem) * source.element_bytes;
+  if (window_bytes > kMaxSharedBytes * 3 / 4) return false;
   if (problem.shrinks()) return is_quicker_at_shrinking(problem, taps);
   return std::all_of(problem.axes, problem.axes + kAxes,
                      [](auto& map) { return map.sources_per_target() <= kMaxMarchTaps; });

@@ -9,7 +9,8 @@
 namespace indexops::resize {
 
 constexpr int kMaxMarchThreads = 256;
-constexpr int kMaxRowTaps = 5, kMaxMarchTaps = 8;  // more than the first are for 1-D only
+constexpr int kMaxRowTaps = 5;    // the longest window when rows are blended too
+constexpr int kMaxMarchTaps = 8;  // and when only the width is resampled
 constexpr int kNotResampled = -1;
 
 // The elements of a target row that one thread makes: as many as leave room for their taps in registers.
@@ -47,7 +48,7 @@ enum class Samples { kBlended, kPicked };
 // no part.
 bool suits_march_kernel(const Problem& problem, Samples samples);
 
-// Empty if the kernel cannot read this source, or a single target's windows do not fit a tile.
+// Empty if the kernel cannot read this source.
 std::optional<MarchPlan> plan_march(const Problem& problem, Samples samples);
 
 void launch_march(const Problem& problem, const MarchPlan& plan, cuda::Context& context);

@@ -32,6 +32,4 @@ struct PickLayout {
   }
 };
 
-void launch_pick(const Problem& problem, CUstream_st* stream);
-
 }  // namespace indexops::resize

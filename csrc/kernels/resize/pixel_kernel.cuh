@@ -6,7 +6,6 @@
 
 #include "kernels/common/device.cuh"
 #include "kernels/resize/table_cache.cuh"
-#include "kernels/resize/tile_plan.h"
 
 namespace indexops::resize {
 

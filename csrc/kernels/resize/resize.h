@@ -10,6 +10,11 @@ namespace indexops::resize {
 
 enum Axis { kDepth, kHeight, kWidth, kAxes };
 
+// Offsets along a block's row are 32-bit, which holds for strides up to these.
+constexpr int64_t kMaxRowOffset = 1 << 29;
+constexpr int64_t kMaxPixelStride = 1 << 18;  // of the source
+constexpr int64_t kMaxChannelStride = 1 << 22;
+
 struct Operand {
   void* data;
   ElementType type;  // unused when samples are only copied
@@ -42,6 +47,7 @@ void blend_cpu(const Problem& problem);
 void pick_cpu(const Problem& problem);
 void blend_cuda(const Problem& problem, cuda::Context& context);
 void pick_cuda(const Problem& problem, cuda::Context& context);
+void launch_pick(const Problem& problem, CUstream_st* stream);  // the pick kernel itself
 
 // One axis of a dense [outer, axis, inner] array of uint8.
 void resample_fixed_point_cpu(const uint8_t* source, uint8_t* target, int64_t outer, const AxisMap& map,

@@ -54,7 +54,16 @@ struct AxisRule {
   INDEXOPS_HOST_DEVICE bool picks_one_sample() const { return filter <= Filter::kNearestExact; }
 
   INDEXOPS_HOST_DEVICE int radius() const {
-    return filter == Filter::kLanczos ? 3 : filter == Filter::kCubic ? 2 : 1;
+    switch (filter) {
+      case Filter::kLinear:
+        return 1;
+      case Filter::kCubic:
+        return 2;
+      case Filter::kLanczos:
+        return 3;
+      default:
+        return 0;
+    }
   }
 
   // The length, in inputs, of the stretch that a window covers before it is cut to whole samples.
@@ -154,13 +163,20 @@ struct AxisRule {
   INDEXOPS_HOST_DEVICE double response(double offset) const {
     const double d = std::fabs(offset);
     if (d >= radius()) return 0;
-    if (filter == Filter::kLinear) return 1 - d;
-    if (filter == Filter::kCubic) {
-      const double a = antialias ? -0.5 : -0.75;
-      return d < 1 ? (d - 1) * ((a + 2) * d * d - d - 1) : a * (d - 1) * (d - 2) * (d - 2);
+    switch (filter) {
+      case Filter::kLinear:
+        return 1 - d;
+      case Filter::kCubic: {
+        const double a = antialias ? -0.5 : -0.75;
+        return d < 1 ? (d - 1) * ((a + 2) * d * d - d - 1) : a * (d - 1) * (d - 2) * (d - 2);
+      }
+      case Filter::kLanczos: {
+        const double angle = 3.14159265358979323846 * d;
+        return d == 0 ? 1 : 3 * std::sin(angle) * std::sin(angle / 3) / (angle * angle);
+      }
+      default:
+        return NAN;
     }
-    const double angle = 3.14159265358979323846 * d;
-    return d == 0 ? 1 : 3 * std::sin(angle) * std::sin(angle / 3) / (angle * angle);
   }
 };
 

@@ -1,7 +1,6 @@
-// The kernel behind every blending mode, forward and backward. A block makes one tile of the target:
+// The kernel for any blend, forward or backward. A block makes one tile of the target:
 //
-//   1. load_lines     wide loads into shared memory, summing the depth taps, and the height taps if rows
-//   shrink
+//   1. load_lines     wide loads into shared memory, summing the depth taps and any shrinking height taps
 //   2. resample_width the width taps, a scalar gather from shared memory
 //   3. blend_rows     if rows grow, the height taps, from registers into wide stores
 //
@@ -35,6 +34,7 @@ __device__ __forceinline__ void resample_width(const TileParams<Real>& p, const 
     for (; group * kGroupLines < lines; group += group_step) {
       const Real* loaded = tile.shared.at<Real>(p.plan.shared.loaded) + group * p.plan.shared.group_pitch;
       Real sums[kGroupLines] = {};
+      // One sum from the first tap on, as in the march kernel: on a single axis their bits must agree.
       const auto add = [&](int tap, Real weight) {
         const Real* cell = loaded + skewed(first + tap * tile.channels);
 #pragma unroll

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "kernels/common/launch_limits.h"
 #include "kernels/common/words.h"
 #include "kernels/resize/tuning.h"
 

@@ -16,10 +16,6 @@ INDEXOPS_HOST_DEVICE constexpr int skewed(int column) { return (column + (column
 constexpr int kMaxTileThreads = 256;
 constexpr int kSourceLineBytes = 16;
 constexpr int kMaxTileRows = 256;
-// Offsets along a tile's row are 32-bit, which holds for strides up to these.
-constexpr int64_t kMaxRowOffset = 1 << 29;
-constexpr int64_t kMaxPixelStride = 1 << 18;  // of the source
-constexpr int64_t kMaxChannelStride = 1 << 22;
 
 // A slab is one target depth slice of one plane. A plane is one image when a tile holds channels of a pixel
 // together, and one channel of it otherwise.

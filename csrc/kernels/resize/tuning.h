@@ -39,6 +39,9 @@ enum MarchRegime { kPackedRows, kStagedRows, kShrinking, kMarchRegimes };
 constexpr int kMarchBytesPerThread[kMarchRegimes][6] = {
     {160, 180, 300, 480, 560, 560}, {160, 160, 240, 240, 240, 240}, {160, 160, 200, 160, 360, 200}};
 constexpr int kMarchThreads = 128;
+constexpr int kMaxRunRows = 64;
 constexpr int kMinMarchThreads = 1 << 17;  // in a launch
+// The pick kernel needs no tables, which would not pay for fewer elements or longer axes.
+constexpr int kMinPickedElements = 1 << 18, kMaxPickedSize = 1 << 16;
 
 }  // namespace indexops::resize
