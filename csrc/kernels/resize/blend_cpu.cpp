@@ -9,8 +9,9 @@
 namespace indexops::resize {
 namespace {
 
-constexpr int kRowSums = 4096;          // per line of a tile
-constexpr int kTileSums = 48 * 1024;    // so that a tile stays in the L2 cache
+constexpr int kRowSums = 4096;        // per line of a tile
+constexpr int kTileSums = 48 * 1024;  // so that a tile stays in the L2 cache
+constexpr int kPrefetchBytes = 2048, kCacheLineBytes = 64;
 constexpr int kMaxFloatSumTaps = 1024;  // longer float sums drift
 
 template <class Real, class Sum>
@@ -154,6 +155,13 @@ class TileBlender {
     const RowShape shape(columns.count, channels_, source.strides[kWidth], source.channel_stride);
     const int64_t offset = offset_of(source, slab, slices.first, rows.first, columns.first);
     const Real* weights = rows_grow_ ? kWholeRow : height_->weights(row);
+    // Short rows that are read side by side do not look like a stream to the processor.
+    if (const int64_t row_bytes = source.strides[kHeight] * source.element_bytes;
+        row_bytes <= kPrefetchBytes) {
+      const uintptr_t ahead = address_of(source.data) + offset * source.element_bytes + 2 * kPrefetchBytes;
+      for (int64_t byte = 0; byte < std::min(rows.count, 4) * row_bytes; byte += kCacheLineBytes)
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead + byte));
+    }
     with_type(source, [&](const auto* data) {
       for (int tap = 0; tap < slices.count; ++tap) {
         add_rows(sums, tap == 0, data + offset + tap * source.strides[kDepth], source.strides[kHeight], shape,
