@@ -13,8 +13,8 @@ enum BoxLevel { kRows, kSlices, kPlanes, kBoxLevels };
 
 // Pitches equal strides modulo a pack, so a pack that is aligned on one side is aligned on the other.
 struct BoxLayout {
-  unsigned strides[kBoxLevels];
-  int pitches[kBoxLevels];            // in bytes: global, and shared
+  unsigned strides[kBoxLevels];       // in bytes
+  int pitches[kBoxLevels];            // the same in shared memory
   int joined_levels = 0;              // that continue a row, so that they move as one run
   Divisor<int> run_rows, run_slices;  // 1 at a joined level
   Divisor<int> lanes;                 // threads per run
