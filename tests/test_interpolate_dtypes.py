@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from helpers import CALLS_PER_SEED, FLOATS, SEEDS, TOLERANCE, assert_identical, assert_near, gradient_of, random_tensor
 from PIL import Image
-from test_interpolate import random_call
+from resize_calls import random_call
 
 from torch_indexops import interpolate
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from calls import SHAPE, all_ours, every_call, every_differentiable_call
 from helpers import CALLS_PER_SEED, assert_identical, gradient_of, guarded, poison_next_result, random_tensor
-from test_interpolate import random_call
+from resize_calls import LINEAR, random_call
 from torch.testing import assert_close
 
 import torch_indexops as ops
@@ -113,8 +113,7 @@ def test_misaligned_inputs_and_expanded_gradients(device, call):
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_deterministic_mode_changes_no_resize_kernel(device, rank, request):
     x = torch.randn(2, 3, *[5] * rank, device=device)
-    linear = ["linear", "bilinear", "trilinear"][rank - 1]
-    modes = ["nearest", "nearest-exact", "area", linear, "lanczos", *["bicubic"] * (rank == 2)]
+    modes = ["nearest", "nearest-exact", "area", LINEAR[rank], "lanczos", *["bicubic"] * (rank == 2)]
 
     def train():
         resizes = [partial(ops.interpolate, size=8, mode=mode, antialias=mode == "lanczos") for mode in modes]
