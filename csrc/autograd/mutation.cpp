@@ -11,15 +11,20 @@ bool is_written(const c10::Argument& argument) {
   return argument.alias_info() && argument.alias_info()->isWrite();
 }
 
-// These ops return exactly the tensors that they write.
+// The arguments are bumped rather than the results, which torch.func wraps anew. A view whose version stays
+// the same keeps its old gradient function.
 void bump_versions(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  const std::vector<c10::Argument>& parameters = op.schema().arguments();
+  const auto arguments = torch::jit::last(*stack, parameters.size());
+  c10::SmallVector<at::Tensor, 2> written;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (is_written(parameters[i])) written.push_back(arguments[i].toTensor());
+  }
   {
     const at::AutoDispatchBelowADInplaceOrView guard;
     op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
   }
-  for (const c10::IValue& result : torch::jit::last(*stack, op.schema().returns().size())) {
-    result.toTensor().unsafeGetTensorImpl()->bump_version();
-  }
+  for (const at::Tensor& tensor : written) tensor.unsafeGetTensorImpl()->bump_version();
 }
 
 void functionalize(const c10::OperatorHandle& op, Stack* stack) {
