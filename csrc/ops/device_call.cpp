@@ -50,15 +50,15 @@ Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device, L
 #ifdef INDEXOPS_WITH_CUDA
   return at::detail::empty_strided_cuda(plain_sizes, plain_strides, dtype, device);
 #else
-  fail_without_cuda_build();
+  refuse_device(device);
 #endif
 }
 
 void check_out(const char* op, const Tensor& out, at::ScalarType dtype, at::Device device) {
-  TORCH_CHECK(out.scalar_type() == dtype && out.device() == device, op, ": expected an output of dtype ",
-              dtype, " on ", device, ", got ", out.scalar_type(), " on ", out.device());
-  TORCH_CHECK(at::has_internal_overlap(out) != at::MemOverlap::Yes, op,
-              ": expected an output whose elements do not share memory, got strides ", out.sym_strides());
+  INDEXOPS_CHECK(out.scalar_type() == dtype && out.device() == device, op, ": expected an output of dtype ",
+                 dtype, " on ", device, ", got ", out.scalar_type(), " on ", out.device());
+  INDEXOPS_CHECK(at::has_internal_overlap(out) != at::MemOverlap::Yes, op,
+                 ": expected an output whose elements do not share memory, got strides ", out.sym_strides());
 }
 
 bool resize_out(const Tensor& out, SymIntArrayRef sizes) {
@@ -83,24 +83,41 @@ std::optional<ElementType> element_type_of(at::ScalarType dtype) {
 }
 
 #ifdef INDEXOPS_WITH_CUDA
+CudaCall::CudaCall(at::Device on) : guard_(on) {
+  device = on.index();
+  const cuda::DeviceInfo info = cuda::device_info(device);
+  if (!info.has_kernels) refuse_device(on);
+  stream = {c10::cuda::getCurrentCUDAStream(on.index()).stream(), info.launches_early};
+}
+
 void* CudaCall::pinned_scratch(size_t bytes) {
   c10::cuda::warn_or_error_on_sync();  // for torch.cuda.set_sync_debug_mode
   return scratch_.emplace_back(at::getHostAllocator(at::kCUDA)->allocate(bytes)).get();
 }
 #endif
 
-void fail_without_cuda_build() {
-  TORCH_CHECK(false,
-              "torch_indexops was built without CUDA kernels, because no GPU was visible. Name the GPU's "
-              "architecture, as in TORCH_CUDA_ARCH_LIST=9.0, and import it again.");
+bool has_kernels_for(at::Device device) {
+#ifdef INDEXOPS_WITH_CUDA
+  if (device.is_cuda()) {
+    const c10::cuda::CUDAGuard guard(device);
+    return cuda::device_info(guard.current_device().index()).has_kernels;
+  }
+#endif
+  return device.is_cpu();
 }
 
-void run_on_cpu(c10::function_ref<void()> kernel) {
+void refuse_device(at::Device device) {
+  refuse("torch_indexops was built without CUDA kernels for ", device,
+         ". It needs an NVIDIA GPU of compute capability 7.0 or later. Name its architecture, as in "
+         "TORCH_CUDA_ARCH_LIST=9.0, and import the package again.");
+}
+
+void reporting_out_of_memory(at::Device device, c10::function_ref<void()> kernel) {
   try {
     kernel();
   } catch (const std::bad_alloc&) {
-    TORCH_CHECK_WITH(OutOfMemoryError, false,
-                     "torch_indexops: not enough CPU memory for a kernel's workspace");
+    TORCH_CHECK_WITH(OutOfMemoryError, false, "torch_indexops: not enough ", device.is_cpu() ? "CPU" : "GPU",
+                     " memory for a kernel or its workspace");
   }
 }
 

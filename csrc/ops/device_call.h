@@ -8,6 +8,7 @@
 #include "kernels/common/cuda_context.h"
 #include "kernels/common/element_type.h"
 #include "kernels/common/kernel_log.h"
+#include "ops/checks.h"
 
 #ifdef INDEXOPS_WITH_CUDA
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -47,10 +48,7 @@ std::optional<ElementType> element_type_of(at::ScalarType dtype);
 #ifdef INDEXOPS_WITH_CUDA
 class CudaCall final : public cuda::Context {
  public:
-  explicit CudaCall(at::Device on) : guard_(on) {
-    device = on.index();
-    stream = c10::cuda::getCurrentCUDAStream(on.index()).stream();
-  }
+  explicit CudaCall(at::Device on);
 
   void* scratch(size_t bytes) override {
     KernelLog::note_workspace(bytes);
@@ -65,21 +63,25 @@ class CudaCall final : public cuda::Context {
 };
 #endif
 
-[[noreturn]] void fail_without_cuda_build();
+// False for a CPU-only binary, as on ROCm, and for a card that it was not compiled for.
+bool has_kernels_for(at::Device device);
+[[noreturn]] void refuse_device(at::Device device);
 
-// The CPU kernels keep their scratch in standard containers, whose failure Python would see as a MemoryError.
-void run_on_cpu(c10::function_ref<void()> kernel);
+// Kernels report a lack of memory as std::bad_alloc, which Python would see as a MemoryError.
+void reporting_out_of_memory(at::Device device, c10::function_ref<void()> kernel);
 
 // `on_cuda` must be a generic lambda taking the context, so that a CPU-only build never refers to a CUDA
 // kernel.
 template <class OnCpu, class OnCuda>
 void run_on(at::Device device, OnCpu&& on_cpu, OnCuda&& on_cuda) {
-  if (device.is_cpu()) return run_on_cpu(on_cpu);
+  if (device.is_cpu()) return reporting_out_of_memory(device, on_cpu);
 #ifdef INDEXOPS_WITH_CUDA
-  CudaCall call(device);
-  on_cuda(call);
+  reporting_out_of_memory(device, [&] {
+    CudaCall call(device);
+    on_cuda(call);
+  });
 #else
-  fail_without_cuda_build();
+  refuse_device(device);
 #endif
 }
 

@@ -105,7 +105,7 @@ Tensor resize_image_in_fixed_point(const Tensor& input, SymIntArrayRef output_si
         is_last ? output
                 : allocate_resized(image, {image.sym_size(2), output_size[1]}, at::kByte, channels_last);
     const int64_t inner = resized.stride(axis);
-    run_on_cpu([&] {
+    reporting_out_of_memory(input.device(), [&] {
       resize::resample_fixed_point_cpu(image.const_data_ptr<uint8_t>(), resized.mutable_data_ptr<uint8_t>(),
                                        resized.numel() / inner / map.target_size(), map, inner);
     });
@@ -116,7 +116,7 @@ Tensor resize_image_in_fixed_point(const Tensor& input, SymIntArrayRef output_si
 
 at::ScalarType result_dtype(const char* op, const Tensor& source, std::optional<at::ScalarType> out_dtype) {
   const at::ScalarType dtype = out_dtype.value_or(source.scalar_type());
-  TORCH_CHECK_NOT_IMPLEMENTED(
+  INDEXOPS_CHECK_NOT_IMPLEMENTED(
       dtype == source.scalar_type() || (is_real_float(dtype) && !source.is_complex()), op,
       ": expected out_dtype to be the input's dtype or, for a real input, float16, bfloat16, "
       "float32 or float64, got ",
@@ -131,7 +131,7 @@ Tensor interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_
   const ResizeGeometry geometry("interpolate", input, spatial_size_of(input), output_size, mode,
                                 align_corners, scale_factors, antialias);
   const Filter filter = geometry.filter();
-  TORCH_CHECK_NOT_IMPLEMENTED(
+  INDEXOPS_CHECK_NOT_IMPLEMENTED(
       geometry.is_nearest() || element_type_of(input.scalar_type()), "interpolate: mode '", mode,
       "' expected a uint8, float16, bfloat16, float32 or float64 input, got ", input.scalar_type());
   const at::ScalarType dtype = result_dtype("interpolate", input, out_dtype);
@@ -152,7 +152,7 @@ Tensor interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size
                             std::optional<at::ScalarType> out_dtype, std::optional<bool> channels_last) {
   const ResizeGeometry geometry("interpolate_backward", grad_output, input_size, spatial_size_of(grad_output),
                                 mode, align_corners, scale_factors, antialias);
-  TORCH_CHECK_NOT_IMPLEMENTED(
+  INDEXOPS_CHECK_NOT_IMPLEMENTED(
       is_real_float(grad_output.scalar_type()) || (geometry.is_nearest() && grad_output.is_complex()),
       "interpolate_backward: expected a float16, bfloat16, float32 or float64 gradient, got ",
       grad_output.scalar_type());

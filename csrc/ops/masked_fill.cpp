@@ -38,12 +38,12 @@ struct FillValue {
   }
 
   FillValue(const char* op, const Tensor& input, const Tensor& value) {
-    TORCH_CHECK(value.dim() == 0, op, " only supports a 0-dimensional value tensor, but got tensor with ",
-                value.dim(), " dimension(s).");
+    INDEXOPS_CHECK(value.dim() == 0, op, " only supports a 0-dimensional value tensor, but got tensor with ",
+                   value.dim(), " dimension(s).");
     if (input.is_meta()) return;
-    TORCH_CHECK(value.is_cpu() || value.device() == input.device(), op,
-                ": expected the input and the value to be on same device, or the value on the CPU, got ",
-                input.device(), " and ", value.device());
+    INDEXOPS_CHECK(value.is_cpu() || value.device() == input.device(), op,
+                   ": expected the input and the value to be on same device, or the value on the CPU, got ",
+                   input.device(), " and ", value.device());
     // Only the host can refuse an imaginary part.
     if (value.is_cpu() || (value.is_complex() && !input.is_complex())) {
       *this = FillValue(op, input, value.item());
@@ -58,17 +58,17 @@ struct FillValue {
   }
 
   [[noreturn]] static void fail_to_convert(const char* op, const Tensor& input, const at::Scalar& value) {
-    TORCH_CHECK(false, op, ": value cannot be converted to type ", input.scalar_type(), " without overflow: ",
-                value.isComplex() ? c10::str(value.toComplexDouble()) : c10::str(value.toDouble()));
+    refuse(op, ": value cannot be converted to type ", input.scalar_type(), " without overflow: ",
+           value.isComplex() ? c10::str(value.toComplexDouble()) : c10::str(value.toDouble()));
   }
 };
 
 // Checks the mask and returns the shape of the result.
 c10::SymDimVector broadcast_shape(const char* op, const Tensor& input, const Tensor& mask) {
-  TORCH_CHECK(mask.scalar_type() == at::kBool || mask.scalar_type() == at::kByte, op,
-              ": expected a bool or uint8 mask, got ", mask.scalar_type());
-  TORCH_CHECK(mask.device() == input.device(), op, ": expected the mask on the input's device, ",
-              input.device(), ", got ", mask.device());
+  INDEXOPS_CHECK(mask.scalar_type() == at::kBool || mask.scalar_type() == at::kByte, op,
+                 ": expected a bool or uint8 mask, got ", mask.scalar_type());
+  INDEXOPS_CHECK(mask.device() == input.device(), op, ": expected the mask on the input's device, ",
+                 input.device(), ", got ", mask.device());
   const bool mask_is_deeper = mask.dim() > input.dim();
   c10::SymDimVector shape(mask_is_deeper ? mask.sym_sizes() : input.sym_sizes());
   const SymIntArrayRef other = mask_is_deeper ? input.sym_sizes() : mask.sym_sizes();
@@ -77,9 +77,9 @@ c10::SymDimVector broadcast_shape(const char* op, const Tensor& input, const Ten
     if (TORCH_GUARD_OR_FALSE(size.sym_eq(1))) {
       size = other[axis];
     } else if (!TORCH_GUARD_OR_FALSE(other[axis].sym_eq(1))) {
-      TORCH_SYM_CHECK(size.sym_eq(other[axis]), op,
-                      ": expected a mask that broadcasts with the input's shape ", input.sym_sizes(),
-                      ", got ", mask.sym_sizes());
+      INDEXOPS_SYM_CHECK(size.sym_eq(other[axis]), op,
+                         ": expected a mask that broadcasts with the input's shape ", input.sym_sizes(),
+                         ", got ", mask.sym_sizes());
     }
   }
   return shape;
@@ -94,18 +94,18 @@ Tensor fill(const char* op, const Tensor& input, const Tensor& mask, const FillV
 }
 
 Tensor& fill_in_place(Tensor& input, Tensor mask, const FillValue& value) {
-  TORCH_CHECK(SymIntArrayRef(broadcast_shape("masked_fill_", input, mask)) == input.sym_sizes(),
-              "masked_fill_: expected a mask that broadcasts to the input's shape ", input.sym_sizes(),
-              ", got ", mask.sym_sizes());
+  INDEXOPS_CHECK(SymIntArrayRef(broadcast_shape("masked_fill_", input, mask)) == input.sym_sizes(),
+                 "masked_fill_: expected a mask that broadcasts to the input's shape ", input.sym_sizes(),
+                 ", got ", mask.sym_sizes());
   if (!needs_kernel(input)) return input;
   if (at::has_internal_overlap(input) == at::MemOverlap::Yes) {
     TORCH_WARN("Use of masked_fill_ on expanded tensors is deprecated. Please clone() the tensor first.");
   }
   if (mask.is_alias_of(input)) {
-    TORCH_CHECK(at::get_overlap_status(input, mask) != at::MemOverlapStatus::Partial,
-                "masked_fill_: unsupported operation: some elements of the mask and the input refer to a "
-                "single memory "
-                "location. Please clone() the mask first.");
+    INDEXOPS_CHECK(at::get_overlap_status(input, mask) != at::MemOverlapStatus::Partial,
+                   "masked_fill_: unsupported operation: some elements of the mask and the input refer to a "
+                   "single memory "
+                   "location. Please clone() the mask first.");
     mask = contiguous_copy(mask);
   }
   replace_in_place(input, value.rule(mask), broadcast_strides(mask, input.dim()));

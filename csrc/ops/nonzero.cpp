@@ -10,8 +10,8 @@ namespace {
 constexpr int64_t kMinTransposedElements = 1 << 18;
 
 void check_rank(const char* op, const Tensor& input) {
-  TORCH_CHECK(input.dim() <= nonzero::kMaxAxes, op, ": expected at most ", nonzero::kMaxAxes,
-              " dimensions, got ", input.dim());
+  INDEXOPS_CHECK(input.dim() <= nonzero::kMaxAxes, op, ": expected at most ", nonzero::kMaxAxes,
+                 " dimensions, got ", input.dim());
 }
 
 Word128 significant_bits(at::ScalarType dtype) {
@@ -137,24 +137,24 @@ Tensor allocate_table(const Tensor& input, const SymInt& rows, at::ScalarType dt
 
 void check_rows(const char* op, const char* name, const Tensor& input, const SymInt& rows) {
   check_rank(op, input);
-  TORCH_SYM_CHECK(rows.sym_ge(0), op, ": '", name, "' must be an non-negative integer, got ", rows);
+  INDEXOPS_SYM_CHECK(rows.sym_ge(0), op, ": '", name, "' must be an non-negative integer, got ", rows);
 }
 
 void check_table(const char* op, const Tensor& table, const Tensor& input, at::ScalarType dtype) {
   check_out(op, table, dtype, input.device());
-  TORCH_CHECK(input.is_meta() || !table.is_alias_of(input), op,
-              ": expected an output that does not share the input's memory");
+  INDEXOPS_CHECK(input.is_meta() || !table.is_alias_of(input), op,
+                 ": expected an output that does not share the input's memory");
 }
 
 void check_bounded(const Tensor& input, const SymInt& max_count, int64_t fill_value, at::ScalarType dtype) {
   check_rows("nonzero_bounded", "max_count", input, max_count);
-  TORCH_CHECK(dtype == at::kLong || dtype == at::kInt, "nonzero_bounded: expected dtype int32 or int64, got ",
-              dtype);
+  INDEXOPS_CHECK(dtype == at::kLong || dtype == at::kInt,
+                 "nonzero_bounded: expected dtype int32 or int64, got ", dtype);
   if (dtype == at::kLong) return;
-  TORCH_CHECK(fill_value == static_cast<int32_t>(fill_value),
-              "nonzero_bounded: expected a fill_value that fits int32, got ", fill_value);
-  TORCH_SYM_CHECK(input.sym_numel().sym_le(INT32_MAX), "nonzero_bounded: int32 can count up to ", INT32_MAX,
-                  " elements, got shape ", input.sym_sizes());
+  INDEXOPS_CHECK(fill_value == static_cast<int32_t>(fill_value),
+                 "nonzero_bounded: expected a fill_value that fits int32, got ", fill_value);
+  INDEXOPS_SYM_CHECK(input.sym_numel().sym_le(INT32_MAX), "nonzero_bounded: int32 can count up to ",
+                     INT32_MAX, " elements, got shape ", input.sym_sizes());
 }
 
 }  // namespace
@@ -218,11 +218,11 @@ std::tuple<Tensor&, Tensor&> nonzero_bounded_out(const Tensor& input, SymInt max
   check_bounded(input, max_count, fill_value, dtype);
   check_table("nonzero_bounded", table, input, dtype);
   check_table("nonzero_bounded", count, input, dtype);
-  TORCH_CHECK(table.sym_sizes() == SymIntArrayRef({max_count, input.dim()}) && count.sym_numel() == 1,
-              "nonzero_bounded: expected a table of shape [", max_count, ", ", input.dim(),
-              "] and a counter of one element, got ", table.sym_sizes(), " and ", count.sym_sizes());
-  TORCH_CHECK(input.is_meta() || !holds(table, count),
-              "nonzero_bounded: expected a counter outside the table");
+  INDEXOPS_CHECK(table.sym_sizes() == SymIntArrayRef({max_count, input.dim()}) && count.sym_numel() == 1,
+                 "nonzero_bounded: expected a table of shape [", max_count, ", ", input.dim(),
+                 "] and a counter of one element, got ", table.sym_sizes(), " and ", count.sym_sizes());
+  INDEXOPS_CHECK(input.is_meta() || !holds(table, count),
+                 "nonzero_bounded: expected a counter outside the table");
   list_first(input, fill_value, table, count);
   return {table, count};
 }

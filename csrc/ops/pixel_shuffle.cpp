@@ -15,12 +15,12 @@ using replace::Axis;
 
 // Returns the size of a cell.
 int64_t check_arguments(const char* op, const char* factor_name, const Tensor& input, int64_t factor) {
-  TORCH_CHECK(input.dim() >= 3, op, " expects input to have at least 3 dimensions, but got input with ",
-              input.dim(), " dimension(s)");
-  TORCH_CHECK(factor > 0, op, " expects a positive ", factor_name, ", but got ", factor);
+  INDEXOPS_CHECK(input.dim() >= 3, op, " expects input to have at least 3 dimensions, but got input with ",
+                 input.dim(), " dimension(s)");
+  INDEXOPS_CHECK(factor > 0, op, " expects a positive ", factor_name, ", but got ", factor);
   int64_t cell;
-  TORCH_CHECK_VALUE(!c10::mul_overflows(factor, factor, &cell), op, " expects the square of ", factor_name,
-                    " to fit in 64 bits, but got ", factor);
+  INDEXOPS_CHECK_VALUE(!c10::mul_overflows(factor, factor, &cell), op, " expects the square of ", factor_name,
+                       " to fit in 64 bits, but got ", factor);
   return cell;
 }
 
@@ -50,14 +50,14 @@ void permute(const Tensor& input, const Tensor& output, const std::array<Axis, 5
 Tensor pixel_shuffle(const Tensor& input, int64_t factor) {
   const int64_t cell = check_arguments("pixel_shuffle", "upscale_factor", input, factor);
   for (const int64_t axis : {-2, -1}) {
-    TORCH_CHECK_VALUE(
+    INDEXOPS_CHECK_VALUE(
         input.sym_size(axis).maybe_as_int().value_or(0) <= INT64_MAX / factor,
         "pixel_shuffle expects the output's height and width to fit in 64 bits, but got upscale_factor ",
         factor);
   }
   const SymInt channels = input.sym_size(-3);
-  TORCH_SYM_CHECK((channels % cell).sym_eq(0), "pixel_shuffle: ", channels,
-                  " channels cannot be split by upscale_factor^2 = ", cell);
+  INDEXOPS_SYM_CHECK((channels % cell).sym_eq(0), "pixel_shuffle: ", channels,
+                     " channels cannot be split by upscale_factor^2 = ", cell);
   const Layout layout = output_layout(input);
   Tensor output = allocate_images(
       input, {channels / cell, input.sym_size(-2) * factor, input.sym_size(-1) * factor}, layout);
@@ -72,14 +72,14 @@ Tensor pixel_shuffle(const Tensor& input, int64_t factor) {
 
 Tensor pixel_unshuffle(const Tensor& input, int64_t factor) {
   const int64_t cell = check_arguments("pixel_unshuffle", "downscale_factor", input, factor);
-  TORCH_CHECK_VALUE(
+  INDEXOPS_CHECK_VALUE(
       input.sym_size(-3).maybe_as_int().value_or(0) <= INT64_MAX / cell,
       "pixel_unshuffle expects the number of output channels to fit in 64 bits, but got downscale_factor ",
       factor);
   const SymInt height = input.sym_size(-2), width = input.sym_size(-1);
   for (const SymInt& size : {height, width}) {
-    TORCH_SYM_CHECK((size % factor).sym_eq(0), "pixel_unshuffle: height ", height, " and width ", width,
-                    " must be divisible by downscale_factor = ", factor);
+    INDEXOPS_SYM_CHECK((size % factor).sym_eq(0), "pixel_unshuffle: height ", height, " and width ", width,
+                       " must be divisible by downscale_factor = ", factor);
   }
   const Layout layout = output_layout(input);
   Tensor output =

@@ -25,12 +25,13 @@ constexpr int64_t kMaxAxisSize = (int64_t{1} << 31) - (1 << 20);
 Filter filter_of(const char* op, std::string_view name, size_t rank) {
   const Mode* mode =
       std::find_if(std::begin(kModes), std::end(kModes), [&](const Mode& m) { return m.name == name; });
-  TORCH_CHECK_NOT_IMPLEMENTED(mode != std::end(kModes), op,
-                              ": expected mode nearest, nearest-exact, linear, bilinear, trilinear, bicubic, "
-                              "lanczos or area, got '",
-                              name, "'");
-  TORCH_CHECK_NOT_IMPLEMENTED(mode->rank == 0 || mode->rank == rank, op, ": mode '", name, "' needs a ",
-                              mode->rank + 2, "-D input, got ", rank + 2, "-D");
+  INDEXOPS_CHECK_NOT_IMPLEMENTED(
+      mode != std::end(kModes), op,
+      ": expected mode nearest, nearest-exact, linear, bilinear, trilinear, bicubic, "
+      "lanczos or area, got '",
+      name, "'");
+  INDEXOPS_CHECK_NOT_IMPLEMENTED(mode->rank == 0 || mode->rank == rank, op, ": mode '", name, "' needs a ",
+                                 mode->rank + 2, "-D input, got ", rank + 2, "-D");
   return mode->filter;
 }
 
@@ -48,38 +49,38 @@ ResizeGeometry::ResizeGeometry(const char* op, const Tensor& tensor, SymIntArray
       align_corners_(align_corners),
       antialias_(antialias),
       scale_factors_(scale_factors) {
-  TORCH_CHECK_NOT_IMPLEMENTED(tensor.dim() >= 3 && tensor.dim() <= 5, op,
-                              ": expected a 3-D, 4-D or 5-D input, got ", tensor.dim(), "-D");
+  INDEXOPS_CHECK_NOT_IMPLEMENTED(tensor.dim() >= 3 && tensor.dim() <= 5, op,
+                                 ": expected a 3-D, 4-D or 5-D input, got ", tensor.dim(), "-D");
   const size_t rank = tensor.dim() - 2;
-  TORCH_CHECK_VALUE(input_size.size() == rank && output_size.size() == rank, op, ": expected ", rank,
-                    " spatial sizes, got ", input_size.size() == rank ? output_size : input_size);
+  INDEXOPS_CHECK_VALUE(input_size.size() == rank && output_size.size() == rank, op, ": expected ", rank,
+                       " spatial sizes, got ", input_size.size() == rank ? output_size : input_size);
   filter_ = filter_of(op, mode, rank);
   const bool has_kernel = filter_ >= Filter::kLinear, is_area = filter_ == Filter::kArea;
-  TORCH_CHECK_VALUE(has_kernel || !(align_corners || antialias), op, ": ",
-                    antialias ? "antialias" : "align_corners",
-                    " needs a linear, cubic or lanczos mode, got '", mode, "'");
-  TORCH_CHECK_VALUE(filter_ != Filter::kLanczos || (antialias && !align_corners), op,
-                    ": mode 'lanczos' needs antialias=True and align_corners=False, got antialias=",
-                    antialias ? "True" : "False", " and align_corners=", align_corners ? "True" : "False");
-  TORCH_CHECK_VALUE(!scale_factors || scale_factors->size() == rank, op, ": expected ", rank,
-                    " scale factors, got ", *scale_factors);
-  TORCH_CHECK((is_area && rank < 3) || at_least(tensor.sym_size(1), 1), op,
-              ": expected at least one channel, got shape ", tensor.sym_sizes());
+  INDEXOPS_CHECK_VALUE(has_kernel || !(align_corners || antialias), op, ": ",
+                       antialias ? "antialias" : "align_corners",
+                       " needs a linear, cubic or lanczos mode, got '", mode, "'");
+  INDEXOPS_CHECK_VALUE(filter_ != Filter::kLanczos || (antialias && !align_corners), op,
+                       ": mode 'lanczos' needs antialias=True and align_corners=False, got antialias=",
+                       antialias ? "True" : "False", " and align_corners=", align_corners ? "True" : "False");
+  INDEXOPS_CHECK_VALUE(!scale_factors || scale_factors->size() == rank, op, ": expected ", rank,
+                       " scale factors, got ", *scale_factors);
+  INDEXOPS_CHECK((is_area && rank < 3) || at_least(tensor.sym_size(1), 1), op,
+                 ": expected at least one channel, got shape ", tensor.sym_sizes());
   for (size_t axis = 0; axis < rank; ++axis) {
-    TORCH_CHECK(at_least(input_size[axis], 1) && at_least(output_size[axis], is_area ? 0 : 1), op,
-                ": expected spatial sizes greater than 0, got input ", input_size, " and output ",
-                output_size);
+    INDEXOPS_CHECK(at_least(input_size[axis], 1) && at_least(output_size[axis], is_area ? 0 : 1), op,
+                   ": expected spatial sizes greater than 0, got input ", input_size, " and output ",
+                   output_size);
     const auto inputs = input_size[axis].maybe_as_int(), outputs = output_size[axis].maybe_as_int();
-    TORCH_CHECK(std::max(inputs.value_or(0), outputs.value_or(0)) <= kMaxAxisSize, op,
-                ": expected spatial sizes up to ", kMaxAxisSize, ", got input ", input_size, " and output ",
-                output_size);
+    INDEXOPS_CHECK(std::max(inputs.value_or(0), outputs.value_or(0)) <= kMaxAxisSize, op,
+                   ": expected spatial sizes up to ", kMaxAxisSize, ", got input ", input_size,
+                   " and output ", output_size);
     if (!scale_factors) continue;
     const double scale = (*scale_factors)[axis];
-    TORCH_CHECK(scale > 0 && std::isfinite(scale), op, ": expected positive, finite scale factors, got ",
-                *scale_factors);
+    INDEXOPS_CHECK(scale > 0 && std::isfinite(scale), op, ": expected positive, finite scale factors, got ",
+                   *scale_factors);
     // The kernels size their tiles on this.
-    TORCH_CHECK(!inputs || !outputs || std::trunc(*inputs * scale) == *outputs, op, ": scale factors ",
-                *scale_factors, " do not turn size ", input_size, " into ", output_size);
+    INDEXOPS_CHECK(!inputs || !outputs || std::trunc(*inputs * scale) == *outputs, op, ": scale factors ",
+                   *scale_factors, " do not turn size ", input_size, " into ", output_size);
   }
 }
 

@@ -23,18 +23,19 @@ ResizeGeometry check_scores(const char* op, const Tensor& input, SymIntArrayRef 
                             bool align_corners) {
   const ResizeGeometry geometry(op, input, spatial_size_of(input), size, mode, align_corners, std::nullopt,
                                 false);
-  TORCH_CHECK_NOT_IMPLEMENTED(geometry.filter() == resize::Filter::kLinear, op,
-                              ": expected mode linear, bilinear or trilinear, got '", mode, "'");
-  TORCH_CHECK_NOT_IMPLEMENTED(is_real_float(input.scalar_type()), op,
-                              ": expected a float16, bfloat16, float32 or float64 input, got ",
-                              input.scalar_type());
-  TORCH_CHECK(input.sym_size(1).maybe_as_int().value_or(0) <= kMaxClasses, op, ": expected at most ",
-              kMaxClasses, " classes, got ", input.sym_size(1));
+  INDEXOPS_CHECK_NOT_IMPLEMENTED(geometry.filter() == resize::Filter::kLinear, op,
+                                 ": expected mode linear, bilinear or trilinear, got '", mode, "'");
+  INDEXOPS_CHECK_NOT_IMPLEMENTED(is_real_float(input.scalar_type()), op,
+                                 ": expected a float16, bfloat16, float32 or float64 input, got ",
+                                 input.scalar_type());
+  INDEXOPS_CHECK(input.sym_size(1).maybe_as_int().value_or(0) <= kMaxClasses, op, ": expected at most ",
+                 kMaxClasses, " classes, got ", input.sym_size(1));
   const auto known = [](const SymInt& extent) { return extent.maybe_as_int().value_or(0); };
   double rows = known(input.sym_size(0));  // an integer product could wrap around
   for (size_t axis = 0; axis + 1 < size.size(); ++axis)
     rows *= std::max(known(size[axis]), known(input.sym_size(axis + 2)));
-  TORCH_CHECK(rows <= kMaxRows, op, ": expected at most ", kMaxRows, " rows in the whole batch, got ", rows);
+  INDEXOPS_CHECK(rows <= kMaxRows, op, ": expected at most ", kMaxRows, " rows in the whole batch, got ",
+                 rows);
   return geometry;
 }
 
@@ -64,23 +65,23 @@ Tensor interpolate_argmax(const Tensor& input, SymIntArrayRef size, std::string_
 ResizeGeometry check_loss(const Tensor& input, const Tensor& target, const OptionalTensor& weight,
                           std::string_view mode, bool align_corners, std::string_view reduction,
                           double label_smoothing) {
-  TORCH_CHECK(c10::isIntegralType(target.scalar_type(), /*includeBool=*/false), kLossName,
-              ": expected a target of integer class indices, got ", target.scalar_type());
-  TORCH_CHECK_VALUE(
+  INDEXOPS_CHECK(c10::isIntegralType(target.scalar_type(), /*includeBool=*/false), kLossName,
+                 ": expected a target of integer class indices, got ", target.scalar_type());
+  INDEXOPS_CHECK_VALUE(
       target.dim() > 0 && target.dim() == input.dim() - 1 && target.sym_size(0) == input.sym_size(0),
       kLossName, ": expected a target with the batch size and the spatial axes of the input ",
       input.sym_sizes(), ", got ", target.sym_sizes());
-  TORCH_CHECK_VALUE(reduction == "mean" || reduction == "sum" || reduction == "none", kLossName,
-                    ": expected reduction 'mean', 'sum' or 'none', got '", reduction, "'");
-  TORCH_CHECK(label_smoothing >= 0 && label_smoothing <= 1, kLossName,
-              ": expected label_smoothing between 0 and 1, got ", label_smoothing);
-  TORCH_CHECK(!weight || (weight->dim() == 1 && weight->sym_size(0) == input.sym_size(1) &&
-                          weight->is_floating_point()),
-              kLossName, ": expected one floating-point weight for each of ", input.sym_size(1),
-              " classes, got ", weight->scalar_type(), " of shape ", weight->sym_sizes());
+  INDEXOPS_CHECK_VALUE(reduction == "mean" || reduction == "sum" || reduction == "none", kLossName,
+                       ": expected reduction 'mean', 'sum' or 'none', got '", reduction, "'");
+  INDEXOPS_CHECK(label_smoothing >= 0 && label_smoothing <= 1, kLossName,
+                 ": expected label_smoothing between 0 and 1, got ", label_smoothing);
+  INDEXOPS_CHECK(!weight || (weight->dim() == 1 && weight->sym_size(0) == input.sym_size(1) &&
+                             weight->is_floating_point()),
+                 kLossName, ": expected one floating-point weight for each of ", input.sym_size(1),
+                 " classes, got ", weight->scalar_type(), " of shape ", weight->sym_sizes());
   for (const Tensor& other : {target, weight.value_or(target)}) {
-    TORCH_CHECK(other.device() == input.device(), kLossName, ": expected all tensors on ", input.device(),
-                ", got one on ", other.device());
+    INDEXOPS_CHECK(other.device() == input.device(), kLossName, ": expected all tensors on ", input.device(),
+                   ", got one on ", other.device());
   }
   return check_scores(kLossName, input, target.sym_sizes().slice(1), mode, align_corners);
 }
@@ -146,11 +147,11 @@ Tensor loss_backward(const Tensor& grad_output, const Tensor& input, const Tenso
   const ResizeGeometry geometry =
       check_loss(input, target, weight, mode, align_corners, reduction, label_smoothing);
   const auto check_reals = [&](const char* name, const Tensor& tensor, SymIntArrayRef sizes) {
-    TORCH_CHECK(tensor.sym_sizes() == sizes && tensor.scalar_type() == sum_dtype(input) &&
-                    tensor.device() == input.device(),
-                kLossName, "_backward: expected ", name, " to be ", sum_dtype(input), " of shape ", sizes,
-                " on ", input.device(), ", got ", tensor.scalar_type(), " of shape ", tensor.sym_sizes(),
-                " on ", tensor.device());
+    INDEXOPS_CHECK(tensor.sym_sizes() == sizes && tensor.scalar_type() == sum_dtype(input) &&
+                       tensor.device() == input.device(),
+                   kLossName, "_backward: expected ", name, " to be ", sum_dtype(input), " of shape ", sizes,
+                   " on ", input.device(), ", got ", tensor.scalar_type(), " of shape ", tensor.sym_sizes(),
+                   " on ", tensor.device());
   };
   check_reals("grad_output", grad_output, reduction == "none" ? target.sym_sizes() : SymIntArrayRef());
   check_reals("notes", notes, note_shape(target));
@@ -182,7 +183,7 @@ std::tuple<Tensor, Tensor, Tensor> loss_autograd(c10::DispatchKeySet keys, const
                                                  int64_t ignore_index, std::string_view reduction,
                                                  double label_smoothing) {
   const Tensor weights = weight.value_or(Tensor());
-  TORCH_CHECK(
+  INDEXOPS_CHECK(
       !weight || !(autograd::needs_grad(weights) || autograd::tangent_of(weights).defined()), kLossName,
       ": expected a weight that needs no gradient, as the loss is not differentiable with respect to it");
   auto results = autograd::below_autograd(forward_op(), keys, input, target, weight, mode, align_corners,
@@ -195,7 +196,7 @@ std::tuple<Tensor, Tensor, Tensor> loss_autograd(c10::DispatchKeySet keys, const
         {{input, backward, {mode, align_corners, ignore_index, reduction, label_smoothing}}},
         {input, target, weights, notes, divisor})(loss);
   }
-  TORCH_CHECK_NOT_IMPLEMENTED(
+  INDEXOPS_CHECK_NOT_IMPLEMENTED(
       !autograd::tangent_of(input).defined(), kLossName,
       ": forward-mode derivatives are not implemented; use interpolate and cross_entropy");
   return results;

@@ -13,8 +13,8 @@ template <Triangle Kept>
 constexpr const char* kName = Kept == Triangle::kUpper ? "triu" : "tril";
 
 void check_matrices(const char* op, const Tensor& input) {
-  TORCH_CHECK(input.dim() >= 2, op, ": input tensor must have at least 2 dimensions, got shape ",
-              input.sym_sizes());
+  INDEXOPS_CHECK(input.dim() >= 2, op, ": input tensor must have at least 2 dimensions, got shape ",
+                 input.sym_sizes());
 }
 
 // Zeroes where row - column > -diagonal (triu), or column - row > diagonal (tril).
@@ -59,6 +59,7 @@ template <Triangle Kept>
 Tensor& triangle_(Tensor& input, SymInt diagonal) {
   check_matrices(kName<Kept>, input);
   if (!needs_kernel(input)) return input;
+  // Not a refusal: the switch must not hand this call to PyTorch, which would corrupt the matrix.
   TORCH_CHECK(!matrix_overlaps_itself(input), kName<Kept>,
               "_: expected a matrix whose elements do not share memory, got shape ", input.sizes(),
               " with strides ", input.strides(), ". Please clone() it first.");

@@ -7,13 +7,15 @@
 
 #include <mutex>
 
+#include "kernels/common/refusal.h"
+
 namespace indexops {
 
 template <class AtenOp, c10::DispatchKey Key, class Ours, class Signature = typename AtenOp::schema>
 class Override;
 
-// Ours returns an undefined tensor to decline a call, having changed nothing. The displaced kernel then takes
-// it, so that calls we do not cover still work and bad ones fail in PyTorch's words.
+// Ours declines a call, having changed nothing, by a Refusal or an undefined result. The displaced kernel
+// then takes it, so that calls we do not cover still work and bad ones fail in PyTorch's words.
 //
 // The dispatcher rewrites its table without a lock. All state is static, as it is in aten's own kernels, so
 // that a call on another thread meanwhile reaches a working kernel whichever half of an entry it reads.
@@ -33,7 +35,12 @@ class Override<AtenOp, Key, Ours, Return(Arguments...)> {
 
  private:
   static Return call(c10::DispatchKeySet keys, Arguments... arguments) {
-    at::Tensor result = (is_plain(arguments) && ...) ? (*ours_)(arguments...) : at::Tensor();
+    at::Tensor result;
+    try {
+      if ((is_plain(arguments) && ...)) result = (*ours_)(arguments...);
+    } catch (const Refusal&) {
+      // PyTorch decides below.
+    }
     if (!result.defined()) {
       const auto kernel = displaced();
       torch::jit::Stack stack{c10::IValue(arguments)...};
@@ -70,20 +77,6 @@ class Override<AtenOp, Key, Ours, Return(Arguments...)> {
   static inline std::mutex mutex_;
   static inline std::shared_ptr<const c10::SafeKernelFunction> displaced_;
 };
-
-// Declines a call that our checks refuse. Failures of the device are not a matter of coverage.
-template <class Call>
-at::Tensor unless_refused(Call call) {
-  try {
-    return call();
-  } catch (const c10::OutOfMemoryError&) {
-    throw;
-  } catch (const c10::AcceleratorError&) {
-    throw;
-  } catch (const c10::Error&) {
-    return {};
-  }
-}
 
 class Overrides {
  public:

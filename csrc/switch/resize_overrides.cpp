@@ -66,10 +66,9 @@ void override_mode(Overrides& overrides, const char* mode, bool antialias = fals
   overrides.add<Forward>([=](const Tensor& input, SymIntArrayRef size, auto... rest) {
     const Coordinates coordinates(rest...);
     if (!coordinates.covers(input)) return Tensor();
-    return unless_refused([&] {
-      return interpolate(input, size, mode, coordinates.align_corners, coordinates.scale_factors(), antialias,
-                         {});
-    });
+
+    return interpolate(input, size, mode, coordinates.align_corners, coordinates.scale_factors(), antialias,
+                       {});
   });
 
   overrides.add<Backward>([=](const Tensor& grad, SymIntArrayRef output_size, SymIntArrayRef input_shape,
@@ -79,10 +78,9 @@ void override_mode(Overrides& overrides, const char* mode, bool antialias = fals
         grad.sym_sizes().slice(0, 2) != input_shape.slice(0, 2) || grad.sym_sizes().slice(2) != output_size) {
       return Tensor();
     }
-    return unless_refused([&] {
-      return interpolate_backward(grad, input_shape.slice(2), mode, coordinates.align_corners,
-                                  coordinates.scale_factors(), antialias, {}, {});
-    });
+
+    return interpolate_backward(grad, input_shape.slice(2), mode, coordinates.align_corners,
+                                coordinates.scale_factors(), antialias, {}, {});
   });
 
 #ifdef INDEXOPS_WITH_CUDA
@@ -95,11 +93,10 @@ void override_mode(Overrides& overrides, const char* mode, bool antialias = fals
         const bool is_observed =
             keys.has_any(c10::DispatchKeySet({c10::DispatchKey::Python, c10::DispatchKey::Tracer}));
         if (!is_half || is_observed || !coordinates.covers(input)) return Tensor();
-        return unless_refused([&] {
-          return autograd::handle<interpolate>("indexops::interpolate")
-              .call(input, size, mode, coordinates.align_corners, coordinates.scale_factors(), antialias,
-                    at::kFloat);
-        });
+
+        return autograd::handle<interpolate>("indexops::interpolate")
+            .call(input, size, mode, coordinates.align_corners, coordinates.scale_factors(), antialias,
+                  at::kFloat);
       });
 #endif
 }
@@ -110,10 +107,9 @@ Tensor with_batch_axis(const Tensor& tensor, Call call) {
   if (!tensor.is_floating_point() || tensor.numel() == 0 ||
       (tensor.dim() != Axes + 1 && tensor.dim() != Axes + 2))
     return {};
-  return unless_refused([&] {
-    if (tensor.dim() == Axes + 2) return call(tensor);
-    return call(tensor.unsqueeze(0)).contiguous().squeeze_(0);
-  });
+
+  if (tensor.dim() == Axes + 2) return call(tensor);
+  return call(tensor.unsqueeze(0)).contiguous().squeeze_(0);
 }
 
 template <int Axes, class Forward, class Backward>

@@ -9,7 +9,6 @@
 #include <ATen/ops/tril_ops.h>
 #include <ATen/ops/triu_ops.h>
 
-#include "kernels/common/index_map.h"
 #include "ops/masked_fill.h"
 #include "ops/nonzero.h"
 #include "ops/pixel_shuffle.h"
@@ -19,26 +18,8 @@
 namespace indexops {
 namespace {
 
-// The pixel shuffles split two axes in two.
-constexpr int kMaxCoveredRank = kMaxRank - 2;
-
-template <class T>
-bool has_covered_rank(const T& argument) {
-  if constexpr (std::is_same_v<T, Tensor>) return argument.dim() <= kMaxCoveredRank;
-  return true;
-}
-
 template <auto Op>
-constexpr auto kAsIs = [](auto&... arguments) {
-  if (!(has_covered_rank(arguments) && ...)) return Tensor();
-  return unless_refused([&] { return Op(arguments...); });
-};
-
-// A matrix that overlaps itself must fail here; PyTorch would corrupt it.
-template <Triangle Kept>
-constexpr auto kTriangleInPlace = [](Tensor& input, const SymInt& diagonal) {
-  return input.dim() >= 2 && has_covered_rank(input) ? triangle_<Kept>(input, diagonal) : Tensor();
-};
+constexpr auto kAsIs = [](auto&... arguments) -> Tensor { return Op(arguments...); };
 
 void override_indexing(Overrides& overrides) {
   namespace aten = at::_ops;
@@ -48,8 +29,8 @@ void override_indexing(Overrides& overrides) {
   overrides.add<aten::masked_fill__Tensor>(kAsIs<masked_fill_tensor_>);
   overrides.add<aten::triu>(kAsIs<triangle<Triangle::kUpper>>);
   overrides.add<aten::tril>(kAsIs<triangle<Triangle::kLower>>);
-  overrides.add<aten::triu_>(kTriangleInPlace<Triangle::kUpper>);
-  overrides.add<aten::tril_>(kTriangleInPlace<Triangle::kLower>);
+  overrides.add<aten::triu_>(kAsIs<triangle_<Triangle::kUpper>>);
+  overrides.add<aten::tril_>(kAsIs<triangle_<Triangle::kLower>>);
   overrides.add<aten::pixel_shuffle>(kAsIs<pixel_shuffle>);
   overrides.add<aten::pixel_unshuffle>(kAsIs<pixel_unshuffle>);
   overrides.add<aten::nonzero>(kAsIs<find_nonzero>);

@@ -7,10 +7,28 @@ struct CUstream_st;
 
 namespace indexops::cuda {
 
+// What this binary offers one GPU.
+struct DeviceInfo {
+  bool has_kernels;
+  // From Hopper on, a kernel can be set up while the one before it drains, which saves a microsecond or so.
+  // Only code compiled for those cards waits as it then must.
+  bool launches_early;
+};
+
+// `device` must be the current one.
+DeviceInfo device_info(int device);
+
+struct Stream {
+  CUstream_st* handle = nullptr;
+  bool launches_early = false;
+
+  operator CUstream_st*() const { return handle; }
+};
+
 class Context {
  public:
   int device = 0;
-  CUstream_st* stream = nullptr;
+  Stream stream;
 
   // Device memory for work queued on `stream` during this call.
   virtual void* scratch(size_t bytes) = 0;

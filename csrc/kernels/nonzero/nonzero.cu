@@ -271,7 +271,8 @@ __global__ void __launch_bounds__(kThreads) nonzero_scan_kernel(const __grid_con
   scan<Word>(p);
 }
 
-__global__ void __launch_bounds__(kThreads, 8) nonzero_write_kernel(const __grid_constant__ WriteParams p) {
+__global__ void __launch_bounds__(kThreads, resident_blocks(8, kThreads))
+    nonzero_write_kernel(const __grid_constant__ WriteParams p) {
   wait_for_earlier_kernels();
   write(p);
 }
@@ -289,14 +290,14 @@ void log_scan(const char* kernel, const ScanParams& p) {
   KernelLog::note(kernel, p.dense ? kPackBytes : p.input.word_bytes);
 }
 
-void launch_single_block(const FusedParams& p, cudaStream_t stream) {
+void launch_single_block(const FusedParams& p, Stream stream) {
   log_scan("nonzero_single_block_kernel", p.scan);
   with_word(p.scan.input.word_bytes, [&](auto word) {
     launch(nonzero_single_block_kernel<decltype(word)>, 1, kThreads, 0, stream, p);
   });
 }
 
-void launch_scan(const ScanParams& p, cudaStream_t stream) {
+void launch_scan(const ScanParams& p, Stream stream) {
   log_scan("nonzero_scan_kernel", p);
   with_word(p.input.word_bytes, [&](auto word) {
     launch(nonzero_scan_kernel<decltype(word)>, p.chunks.blocks, kThreads, 0, stream, p);

@@ -20,7 +20,7 @@ Problem part_of(const Problem& whole, int64_t first, int64_t size) {
   return part;
 }
 
-void launch_parts(const Problem& problem, cudaStream_t stream) {
+void launch_parts(const Problem& problem, Stream stream) {
   if (problem.words() > kMaxLaunchWords) {
     const int64_t size = problem.axes[problem.rank - 1].size;
     const int64_t half =

@@ -8,6 +8,7 @@
 
 #include "kernels/common/cuda_context.h"
 #include "kernels/common/index_map.h"
+#include "kernels/common/refusal.h"
 #include "kernels/common/words.h"
 
 namespace indexops::replace {
@@ -53,8 +54,8 @@ struct Problem {
       }
     }
     if (rank == kMaxRank) {
-      throw std::runtime_error("torch_indexops: expected at most " + std::to_string(kMaxRank) +
-                               " axes that cannot be merged with a neighbour");
+      throw Refused<std::runtime_error>("torch_indexops: expected at most " + std::to_string(kMaxRank) +
+                                        " axes that cannot be merged with a neighbour");
     }
     axes[rank++] = axis;
   }

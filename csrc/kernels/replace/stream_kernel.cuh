@@ -149,7 +149,7 @@ inline bool has_rows_of_packs(const Problem& problem) {
                      [&](const Axis& outer) { return outer.source_stride % words == 0; });
 }
 
-inline void launch_stream(const Problem& problem, cudaStream_t stream) {
+inline void launch_stream(const Problem& problem, Stream stream) {
   StreamParams p{problem.source,
                  problem.target,
                  static_cast<int>(problem.words()),

@@ -127,7 +127,8 @@ __device__ __forceinline__ void store_runs(const TransposeParams& p, const Share
 }
 
 template <class Word, bool Aligned>
-__global__ void __launch_bounds__(kTransposeThreads, sizeof(Word) == 1 ? 8 : 10)
+__global__ void __launch_bounds__(kTransposeThreads,
+                                  resident_blocks(sizeof(Word) == 1 ? 8 : 10, kTransposeThreads))
     replace_transposing_kernel(const __grid_constant__ TransposeParams p) {
   wait_for_earlier_kernels();
   const TransposePlan& plan = p.plan;
@@ -162,7 +163,7 @@ __global__ void __launch_bounds__(kTransposeThreads, sizeof(Word) == 1 ? 8 : 10)
   store_runs<Word, Aligned>(p, shared, reinterpret_cast<uintptr_t>(tile) % kPackBytes, position);
 }
 
-inline void launch_transpose(const Problem& problem, const TransposePlan& plan, cudaStream_t stream) {
+inline void launch_transpose(const Problem& problem, const TransposePlan& plan, Stream stream) {
   const char* source = static_cast<const char*>(problem.source);
   const char* source_end = source + (problem.reach(&Axis::source_stride) + 1) * problem.word_bytes;
   const TransposeParams p{source, source_end, problem.target, plan, DeviceRule(problem)};

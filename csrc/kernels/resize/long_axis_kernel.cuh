@@ -85,7 +85,7 @@ __global__ void resize_long_axis_kernel(const __grid_constant__ LongAxisParams<R
 
 // Applies problem.axes[axis]; the other axes keep their source sizes.
 template <class Real>
-void launch_long_axis(const Problem& problem, int axis, const TapTable<Real>& table, cudaStream_t stream) {
+void launch_long_axis(const Problem& problem, int axis, const TapTable<Real>& table, Stream stream) {
   const Operand &source = problem.source, &target = problem.target;
   LongAxisParams<Real> p{source, target, table};
   p.targets = 1;

@@ -84,7 +84,7 @@ __global__ void resize_pick_kernel(const __grid_constant__ PickParams p) {
 
 }  // namespace
 
-void launch_pick(const Problem& problem, cudaStream_t stream) {
+void launch_pick(const Problem& problem, Stream stream) {
   const PickLayout layout(problem);
   PickParams p{static_cast<const char*>(problem.source.data),
                static_cast<char*>(problem.target.data),

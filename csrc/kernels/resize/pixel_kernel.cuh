@@ -48,7 +48,7 @@ inline bool has_packed_pixels(const Problem& problem) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(kPixelThreads, 5)
+__global__ void __launch_bounds__(kPixelThreads, resident_blocks(5, kPixelThreads))
     resize_pixel_kernel(const __grid_constant__ PixelParams p) {
   wait_for_earlier_kernels();
   using Channels = Pack<T, kPixelPack>;

@@ -47,7 +47,7 @@ void blend_cpu(const Problem& problem);
 void pick_cpu(const Problem& problem);
 void blend_cuda(const Problem& problem, cuda::Context& context);
 void pick_cuda(const Problem& problem, cuda::Context& context);
-void launch_pick(const Problem& problem, CUstream_st* stream);  // the pick kernel itself
+void launch_pick(const Problem& problem, cuda::Stream stream);  // the pick kernel itself
 
 // One axis of a dense [outer, axis, inner] array of uint8.
 void resample_fixed_point_cpu(const uint8_t* source, uint8_t* target, int64_t outer, const AxisMap& map,

@@ -68,7 +68,7 @@ __global__ void resize_signal_kernel(const __grid_constant__ SignalParams p) {
     store(target + p.target_rows[first_row + row], narrow<T, 1>(sums + row));
 }
 
-inline void launch_signal(const Problem& problem, cudaStream_t stream) {
+inline void launch_signal(const Problem& problem, Stream stream) {
   const int rows = problem.batch * problem.channels, group_rows = rows <= 2 ? 2 : 4;
   SignalParams p{problem.source, problem.target, problem.axes[kWidth],
                  Divisor<int>(ceil_div(rows, group_rows))};

@@ -66,7 +66,7 @@ __global__ void build_tap_tables_kernel(const __grid_constant__ BuildParams<Real
 }
 
 template <class Real>
-void build(const BuildParams<Real>& params, cudaStream_t stream) {
+void build(const BuildParams<Real>& params, Stream stream) {
   if (params.count > 0)
     launch(build_tap_tables_kernel<Real>, params.blocks, kBuildThreads, 0, stream, params);
 }
@@ -85,7 +85,7 @@ void build_outside_capture(const BuildParams<Real>& params) {
     }
   } side;
   check(cudaStreamCreateWithFlags(&side.stream, cudaStreamNonBlocking));
-  build(params, side.stream);
+  build(params, {side.stream});
   check(cudaStreamSynchronize(side.stream));
 }
 

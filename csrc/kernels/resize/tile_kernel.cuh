@@ -196,8 +196,7 @@ __global__ void __launch_bounds__(kMaxTileThreads, sizeof(Real) == 4 && Held < 4
 }
 
 template <class Real>
-void launch_tiles(const Problem& problem, const TapTable<Real>* tables, const TilePlan& plan,
-                  cudaStream_t stream) {
+void launch_tiles(const Problem& problem, const TapTable<Real>* tables, const TilePlan& plan, Stream stream) {
   const TileShape& shape = plan.shape;
   TileParams<Real> p{problem.source, problem.target, tables[kDepth], tables[kHeight], tables[kWidth], plan};
   p.has_depth = !problem.axes[kDepth].is_identity();
