@@ -37,29 +37,27 @@ Tensor allocate_resized(const Tensor& source, SymIntArrayRef spatial_size, at::S
   return allocate(sizes, dtype, source.device(), channels_last ? Layout::kChannelsLast : Layout::kRowMajor);
 }
 
-void run_kernel(const Tensor& source, const Tensor& target, const ResizeGeometry& geometry,
-                Direction direction) {
+void run_kernel(const Tensor& source, const Tensor& target, const AxisRules& rules, Direction direction,
+                bool picks) {
   const at::ScalarType from = source.scalar_type(), to = target.scalar_type();
   if (source.is_complex() && direction == Direction::kBackward) {
     for (const int part : {0, 1}) {
       const Tensor sums = allocate(target.sym_sizes(), c10::toRealValueType(to), target.device());
-      run_kernel(at::view_as_real(source).select(-1, part), sums, geometry, direction);
+      run_kernel(at::view_as_real(source).select(-1, part), sums, rules, direction, picks);
       at::view_as_real(target).select(-1, part).copy_(sums);
     }
     return;
   }
-  const bool picks = geometry.is_nearest() && direction == Direction::kForward;
   // The kernels convert between all the types that they sum in float32; other pairs take a separate cast.
   if (from != to && (from == at::kDouble || to == at::kDouble || !element_type_of(from))) {
-    if (to == at::kDouble && !picks) return run_kernel(source.to(to), target, geometry, direction);
+    if (to == at::kDouble && !picks) return run_kernel(source.to(to), target, rules, direction, picks);
     const Tensor uncast = allocate(target.sym_sizes(), from, target.device());
-    run_kernel(source, uncast, geometry, direction);
+    run_kernel(source, uncast, rules, direction, picks);
     target.copy_(uncast);
     return;
   }
   resize::Problem problem{resize_operand(source, const_cast<void*>(source.const_data_ptr())),
                           resize_operand(target, target.mutable_data_ptr()), source.size(0), source.size(1)};
-  const auto rules = geometry.rules(source.device(), to == at::kDouble);
   for (int axis = 0; axis < resize::kAxes; ++axis)
     problem.axes[axis] = {rules[axis], direction == Direction::kBackward};
   if (std::all_of(problem.axes, problem.axes + resize::kAxes, [](auto& map) { return map.is_identity(); })) {
@@ -74,6 +72,17 @@ void run_kernel(const Tensor& source, const Tensor& target, const ResizeGeometry
         source.device(), [&] { resize::blend_cpu(problem); },
         [&](auto& call) { resize::blend_cuda(problem, call); });
   }
+}
+
+void resize_into(const Tensor& target, const Tensor& source, const ResizeGeometry& geometry,
+                 Direction direction) {
+  const bool is_forward = direction == Direction::kForward;
+  const at::ScalarType input_dtype = (is_forward ? source : target).scalar_type();
+  const at::ScalarType output_dtype = (is_forward ? target : source).scalar_type();
+  // Which sample is nearest must not depend on out_dtype.
+  const bool is_widened = output_dtype == at::kDouble && !geometry.is_nearest();
+  run_kernel(source, target, geometry.rules(is_widened ? at::kDouble : input_dtype), direction,
+             /*picks=*/is_forward && geometry.is_nearest());
 }
 
 // On the CPU, uint8 images are resized in fixed point, and PyTorch's own kernel defines the bits.
@@ -95,7 +104,7 @@ Tensor resize_image_in_fixed_point(const Tensor& input, SymIntArrayRef output_si
   const bool channels_last = looks_channels_last(input);
   // Allocated first, so that an absurd size fails before the first pass.
   const Tensor output = allocate_resized(input, output_size, at::kByte, channels_last);
-  const auto rules = geometry.rules(input.device(), /*is_double=*/true);
+  const auto rules = geometry.rules(at::kDouble);
   Tensor image = input.contiguous(input.suggest_memory_format());
   for (const int axis : {3, 2}) {
     const resize::AxisMap map{rules[axis - 1], false};
@@ -143,7 +152,7 @@ Tensor interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_
   }
   Tensor output =
       allocate_resized(input, output_size, dtype, output_is_channels_last(input, filter == Filter::kArea));
-  if (needs_kernel(output)) run_kernel(input, output, geometry, Direction::kForward);
+  if (needs_kernel(output)) resize_into(output, input, geometry, Direction::kForward);
   return output;
 }
 
@@ -161,7 +170,7 @@ Tensor interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size
       channels_last ? *channels_last : gradient_is_channels_last(grad_output, geometry.filter()));
   if (!needs_kernel(grad_input)) return grad_input;
   if (grad_output.numel() == 0) return grad_input.zero_();
-  run_kernel(grad_output, grad_input, geometry, Direction::kBackward);
+  resize_into(grad_input, grad_output, geometry, Direction::kBackward);
   return grad_input;
 }
 
@@ -178,15 +187,17 @@ Tensor interpolate_autograd(c10::DispatchKeySet keys, const Tensor& input, SymIn
   if (autograd::needs_grad(input)) {
     const auto channels_last =
         mode == "area" ? std::make_optional(output_is_channels_last(input, true)) : std::nullopt;
-    autograd::prepare_history(
-        "InterpolateBackward",
-        {{input,
-          backward_op(),
-          {mode, align_corners, scale_factors, antialias, input.scalar_type(), channels_last}}},
-        {}, spatial_size_of(input))(output);
+    autograd::prepare_history("InterpolateBackward",
+                              {{input,
+                                backward_op(),
+                                {mode_for_gradients(mode, input), align_corners, scale_factors, antialias,
+                                 input.scalar_type(), channels_last}}},
+                              {}, spatial_size_of(input))(output);
   }
-  autograd::push_tangent(output, forward_op(), input, output_size, mode, align_corners, scale_factors,
-                         antialias, out_dtype);
+  if (autograd::tangent_of(input).defined()) {
+    autograd::push_tangent(output, forward_op(), input, output_size, mode_for_gradients(mode, input),
+                           align_corners, scale_factors, antialias, out_dtype);
+  }
   return output;
 }
 
@@ -202,7 +213,8 @@ Tensor interpolate_backward_autograd(c10::DispatchKeySet keys, const Tensor& gra
     autograd::prepare_history("InterpolateBackwardBackward",
                               {{grad_output,
                                 forward_op(),
-                                {mode, align_corners, scale_factors, antialias, grad_output.scalar_type()}}},
+                                {mode_for_gradients(mode, grad_output), align_corners, scale_factors,
+                                 antialias, grad_output.scalar_type()}}},
                               {}, spatial_size_of(grad_output))(grad_input);
   }
   autograd::push_tangent(grad_input, backward_op(), grad_output, input_size, mode, align_corners,

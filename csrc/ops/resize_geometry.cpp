@@ -5,6 +5,7 @@ namespace {
 
 using resize::AxisRule;
 using resize::Filter;
+using resize::Rounding;
 
 struct Mode {
   std::string_view name;
@@ -18,6 +19,17 @@ constexpr Mode kModes[] = {
     {"bilinear", Filter::kLinear, 2}, {"trilinear", Filter::kLinear, 3},
     {"bicubic", Filter::kCubic, 2},   {"lanczos", Filter::kLanczos, 0},
 };
+
+constexpr std::pair<Variant, std::string_view> kSuffixes[] = {{Variant::kChannelsLast, ":channels-last"},
+                                                              {Variant::kPlanar, ":planar"},
+                                                              {Variant::kDecomposed, ":decomposed"}};
+
+// On longer axes, PyTorch's float32 coordinates are off by a good part of a sample.
+constexpr int64_t kMaxFloatAxisSize = 1 << 16;
+
+// PyTorch's channels-last CPU kernel takes pixels of this many channels, and images up to this height +
+// width.
+constexpr int64_t kMinChannelsLastChannels = 4, kMaxSmallImageSides = 128;
 
 // Leaves room for tile arithmetic in 32 bits.
 constexpr int64_t kMaxAxisSize = (int64_t{1} << 31) - (1 << 20);
@@ -39,12 +51,32 @@ bool at_least(const SymInt& size, int64_t minimum) {
   return size.sym_ge(minimum).expect_true(__FILE__, __LINE__);
 }
 
+bool is_dense_channels_last(const Tensor& tensor) {
+  return tensor.dim() >= 4 && tensor.is_contiguous(tensor.dim() == 4 ? at::MemoryFormat::ChannelsLast
+                                                                     : at::MemoryFormat::ChannelsLast3d);
+}
+
 }  // namespace
+
+std::string with_variant(std::string_view mode, Variant variant) {
+  std::string name(mode);
+  for (const auto& [known, suffix] : kSuffixes) {
+    if (known == variant) name += suffix;
+  }
+  return name;
+}
+
+std::string mode_for_gradients(std::string_view mode, const Tensor& input) {
+  if (!stands_for_cpu(input) || input.dim() < 4 || (mode != "nearest" && mode != "nearest-exact"))
+    return std::string(mode);
+  return with_variant(mode, is_dense_channels_last(input) ? Variant::kChannelsLast : Variant::kPlanar);
+}
 
 ResizeGeometry::ResizeGeometry(const char* op, const Tensor& tensor, SymIntArrayRef input_size,
                                SymIntArrayRef output_size, std::string_view mode, bool align_corners,
                                ScaleFactors scale_factors, bool antialias)
-    : input_size_(input_size),
+    : tensor_(tensor),
+      input_size_(input_size),
       output_size_(output_size),
       align_corners_(align_corners),
       antialias_(antialias),
@@ -54,7 +86,11 @@ ResizeGeometry::ResizeGeometry(const char* op, const Tensor& tensor, SymIntArray
   const size_t rank = tensor.dim() - 2;
   INDEXOPS_CHECK_VALUE(input_size.size() == rank && output_size.size() == rank, op, ": expected ", rank,
                        " spatial sizes, got ", input_size.size() == rank ? output_size : input_size);
-  filter_ = filter_of(op, mode, rank);
+  const size_t suffix_start = std::min(mode.find(':'), mode.size());
+  for (const auto& [variant, suffix] : kSuffixes) {
+    if (mode.substr(suffix_start) == suffix) variant_ = variant;
+  }
+  filter_ = filter_of(op, variant_ == Variant::kDefault ? mode : mode.substr(0, suffix_start), rank);
   const bool has_kernel = filter_ >= Filter::kLinear, is_area = filter_ == Filter::kArea;
   INDEXOPS_CHECK_VALUE(has_kernel || !(align_corners || antialias), op, ": ",
                        antialias ? "antialias" : "align_corners",
@@ -84,27 +120,49 @@ ResizeGeometry::ResizeGeometry(const char* op, const Tensor& tensor, SymIntArray
   }
 }
 
+bool ResizeGeometry::takes_generic_nearest_kernel() const {
+  if (!tensor_.is_cpu() || !is_nearest()) return false;
+  if (input_size_.size() == 1) return true;
+  if (input_size_.size() == 2 && output_size_[0] + output_size_[1] <= kMaxSmallImageSides) return false;
+  const bool is_channels_last =
+      variant_ == Variant::kDefault ? is_dense_channels_last(tensor_) : variant_ == Variant::kChannelsLast;
+  return !is_channels_last || tensor_.size(1) < kMinChannelsLastChannels;
+}
+
 // These matter when a scale such as 1.05 leaves an axis at its size; test_scale_jitter_follows_the_device
 // pins them.
-bool ResizeGeometry::copies_axis(at::Device device, size_t axis) const {
+bool ResizeGeometry::copies_axis(size_t axis) const {
   if (input_size_[axis] != output_size_[axis]) return false;
   const bool unit_step = !scale_factors_ || (*scale_factors_)[axis] == 1 || filter_ == Filter::kArea;
   if (unit_step || align_corners_) return true;
-  if (device.is_cpu()) return antialias_ || filter_ == Filter::kLinear || filter_ == Filter::kNearest;
-  return is_nearest() ? input_size_.size() == 2 : !antialias_ && input_size_ == output_size_;
+  if (variant_ == Variant::kDecomposed) return false;
+  if (!tensor_.is_cpu())
+    return is_nearest() ? input_size_.size() == 2 : !antialias_ && input_size_ == output_size_;
+  if (filter_ == Filter::kNearest) return !takes_generic_nearest_kernel();
+  return antialias_ || filter_ == Filter::kLinear;
 }
 
-std::array<AxisRule, resize::kAxes> ResizeGeometry::rules(at::Device device, bool is_double) const {
-  std::array<AxisRule, resize::kAxes> rules;
+Rounding ResizeGeometry::rounding(size_t axis, bool is_double) const {
+  if (input_size_[axis].max(output_size_[axis]) > kMaxFloatAxisSize) return Rounding::kDouble;
+  if (takes_generic_nearest_kernel()) return is_double ? Rounding::kGenericDouble : Rounding::kGenericFloat;
+  if (is_double && !is_nearest()) return Rounding::kDouble;
+  return variant_ == Variant::kDecomposed || (antialias_ && tensor_.is_cpu()) ? Rounding::kUnfused
+                                                                              : Rounding::kFused;
+}
+
+AxisRules ResizeGeometry::rules(at::ScalarType dtype) const {
+  AxisRules rules;
   rules.fill(AxisRule::identity(1));
-  const auto make = is_double ? AxisRule::make<double> : AxisRule::make<float>;
+  const bool has_doubling_shortcut =
+      tensor_.is_cpu() && filter_ == Filter::kNearest && !takes_generic_nearest_kernel();
   for (size_t axis = 0; axis < input_size_.size(); ++axis) {
     const int inputs = input_size_[axis].expect_int(), outputs = output_size_[axis].expect_int();
-    double scale = scale_factors_ ? (*scale_factors_)[axis] : 0;
-    if (device.is_cpu() && filter_ == Filter::kNearest && outputs == 2 * int64_t{inputs}) scale = 2;
+    double scale = scale_factors_ && filter_ != Filter::kArea ? (*scale_factors_)[axis] : 0;
+    if (has_doubling_shortcut && outputs == 2 * int64_t{inputs}) scale = 2;
     rules[resize::kAxes - input_size_.size() + axis] =
-        copies_axis(device, axis) ? AxisRule::identity(inputs)
-                                  : make(filter_, antialias_, align_corners_, inputs, outputs, scale);
+        copies_axis(axis) ? AxisRule::identity(inputs)
+                          : AxisRule::make(filter_, antialias_, align_corners_,
+                                           rounding(axis, dtype == at::kDouble), inputs, outputs, scale);
   }
   return rules;
 }

@@ -8,6 +8,21 @@ namespace indexops {
 
 using ScaleFactors = std::optional<at::ArrayRef<double>>;
 
+// Which of PyTorch's implementations a call follows, where they disagree. By default the device and the
+// tensor decide. A gradient cannot see the forward call's tensor, so there a suffix of the mode's name does.
+enum class Variant {
+  kDefault,
+  kChannelsLast,  // on the CPU, nearest chooses its kernel by the layout
+  kPlanar,
+  kDecomposed,  // the Python code that deterministic mode runs on CUDA
+};
+
+// `mode`, with the suffix that the gradients of a resize of `input` need, if any.
+std::string mode_for_gradients(std::string_view mode, const Tensor& input);
+std::string with_variant(std::string_view mode, Variant variant);
+
+using AxisRules = std::array<resize::AxisRule, resize::kAxes>;
+
 class ResizeGeometry {
  public:
   // Sizes are spatial and describe the forward map. `op` names the caller in errors.
@@ -19,14 +34,19 @@ class ResizeGeometry {
     return filter_ == resize::Filter::kNearest || filter_ == resize::Filter::kNearestExact;
   }
 
-  // The rules that eager PyTorch follows for `input`, its same-size shortcuts included.
-  std::array<resize::AxisRule, resize::kAxes> rules(at::Device device, bool is_double) const;
+  // The rules that eager PyTorch follows for inputs of this dtype, its shortcuts included.
+  AxisRules rules(at::ScalarType dtype) const;
 
  private:
-  bool copies_axis(at::Device device, size_t axis) const;
+  bool takes_generic_nearest_kernel() const;
+  bool copies_axis(size_t axis) const;
+  resize::Rounding rounding(size_t axis, bool is_double) const;
+
+  const Tensor& tensor_;
 
   SymIntArrayRef input_size_, output_size_;
   resize::Filter filter_;
+  Variant variant_ = Variant::kDefault;
   bool align_corners_, antialias_;
   ScaleFactors scale_factors_;
 };

@@ -42,7 +42,7 @@ ResizeGeometry check_scores(const char* op, const Tensor& input, SymIntArrayRef 
 segment::Scores describe_scores(const Tensor& input, const ResizeGeometry& geometry) {
   segment::Scores scores{resize_operand(input, const_cast<void*>(input.const_data_ptr())), input.size(0),
                          static_cast<int>(input.size(1))};
-  const auto rules = geometry.rules(input.device(), scores.is_double());
+  const auto rules = geometry.rules(input.scalar_type());
   for (int axis = 0; axis < resize::kAxes; ++axis) scores.axes[axis] = {rules[axis], false};
   return scores;
 }

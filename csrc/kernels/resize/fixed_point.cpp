@@ -1,5 +1,5 @@
-// uint8 resizing in the fixed-point arithmetic that PyTorch's CPU kernels share with Pillow: weights of 16
-// bits, and a uint8 image between the axes. It gives lanczos the same bits on releases that lack that mode.
+// uint8 resizing in the fixed-point arithmetic of PyTorch's CPU kernels: weights of 16 bits, and a uint8
+// image between the axes. It gives lanczos the same bits on releases that lack that mode.
 #include <vector>
 
 #include "kernels/resize/host_table.h"

@@ -11,14 +11,14 @@ using namespace cuda;
 
 constexpr int kSignalThreads = 256;
 constexpr int kMaxSignalRows = 16;
-constexpr int kMinSignalLength = 1 << 16;
+constexpr int kMinSignalLength = (1 << 16) + 1;
 
 inline bool suits_signal_kernel(const Problem& problem) {
   const AxisMap &depth = problem.axes[kDepth], &height = problem.axes[kHeight], &width = problem.axes[kWidth];
   return depth.is_identity() && height.is_identity() && depth.source_size() == 1 &&
          height.source_size() == 1 && problem.batch * problem.channels <= kMaxSignalRows &&
          width.target_size() >= kMinSignalLength && !width.rule.antialias && width.usual_taps() <= 16 &&
-         !problem.is_double() && problem.source.type == problem.target.type;
+         width.rule.rounding == Rounding::kDouble && problem.source.type == problem.target.type;
 }
 
 struct SignalParams {
@@ -33,16 +33,15 @@ template <class Visitor>
 __device__ __forceinline__ void for_each_tap(const AxisMap& map, int target, Visitor visit) {
   const AxisRule& rule = map.rule;
   if (!map.transposed) {
-    const Window taps = rule.window<float>(target);
+    const Window taps = rule.window(target);
 #pragma unroll 2
-    for (int input = taps.first; input < taps.end(); ++input)
-      visit(input, rule.weight<float>(target, taps, input));
+    for (int input = taps.first; input < taps.end(); ++input) visit(input, rule.weight(target, taps, input));
     return;
   }
-  for (int output = map.first_reader<float>(target); output < rule.output_size; ++output) {
-    const Window taps = rule.window<float>(output);
+  for (int output = map.first_reader(target); output < rule.output_size; ++output) {
+    const Window taps = rule.window(output);
     if (taps.first > target) return;
-    visit(output, rule.weight<float>(output, taps, target));
+    visit(output, rule.weight(output, taps, target));
   }
 }
 
@@ -54,6 +53,7 @@ __global__ void resize_signal_kernel(const __grid_constant__ SignalParams p) {
   if (column >= p.map.target_size()) return;
   AxisMap map = p.map;  // with what is known spelt out, so that the other modes' code drops out
   map.rule.antialias = false;
+  map.rule.rounding = Rounding::kDouble;
   if (IsLinear) map.rule.filter = Filter::kLinear;
   float sums[Rows] = {};
   for_each_tap(map, column, [&](int tap, float weight) {

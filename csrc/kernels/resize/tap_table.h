@@ -23,7 +23,7 @@ struct AxisMap {
   INDEXOPS_HOST_DEVICE int target_size() const { return transposed ? rule.input_size : rule.output_size; }
   auto key() const {
     return std::make_tuple(rule.input_size, rule.output_size, rule.step, rule.filter, rule.antialias,
-                           rule.align_corners, transposed);
+                           rule.align_corners, rule.rounding, transposed);
   }
   bool is_identity() const { return rule.filter == Filter::kIdentity; }
   double sources_per_target() const { return static_cast<double>(source_size()) / target_size(); }
@@ -32,8 +32,9 @@ struct AxisMap {
   // the axis, so a size never seen before is planned as quickly as any other.
   int span(int targets) const {
     if (is_identity()) return std::min(targets, source_size());
-    // By how much the float roundings of two coordinates can stretch their distance. Area's are integers.
-    const double precision = rule.filter == Filter::kArea ? 0x1p-40 : rule.antialias ? 0x1p-21 : 0x1p-22;
+    // By how much the roundings of two coordinates can stretch their distance. Area's are integers.
+    const bool is_precise = rule.filter == Filter::kArea || rule.rounding == Rounding::kDouble;
+    const double precision = is_precise ? 0x1p-40 : rule.antialias ? 0x1p-21 : 0x1p-22;
     const double reach = rule.support() + (rule.input_size + rule.support()) * precision;
     const double extent = transposed ? (targets - 1 + reach) / rule.step : (targets - 1) * rule.step + reach;
     return static_cast<int>(std::min<double>(extent + 1, source_size()));
@@ -54,35 +55,32 @@ struct AxisMap {
     return static_cast<int>(std::min<double>(std::ceil(extent - 1e-3), source_size()));
   }
 
-  template <class Real>
   INDEXOPS_HOST_DEVICE Window window(int target) const {
-    if (!transposed) return rule.window<Real>(target);
-    const int first = first_reader<Real>(target);
-    return {first,
-            count_outputs<Real>(target + 0.5f, [&](Window taps) { return taps.first <= target; }) - first};
+    if (!transposed) return rule.window(target);
+    const int first = first_reader(target);
+    return {first, count_outputs(target + 0.5f, [&](Window taps) { return taps.first <= target; }) - first};
   }
 
   // The first output whose window does not end before `input`.
-  template <class Real>
   INDEXOPS_HOST_DEVICE int first_reader(int input) const {
-    return count_outputs<Real>(input + 0.5f, [&](Window taps) { return taps.end() <= input; });
+    return count_outputs(input + 0.5f, [&](Window taps) { return taps.end() <= input; });
   }
 
  private:
   // How many outputs satisfy `holds`, which is true up to some output whose window touches `position`.
   // Searching the forward windows themselves makes the transpose exact whatever their rounding.
-  template <class Real, class Predicate>
+  template <class Predicate>
   INDEXOPS_HOST_DEVICE int count_outputs(float position, Predicate holds) const {
     const int64_t last = rule.output_size - 1;
     const auto estimate = static_cast<int64_t>(position / rule.input_size * rule.output_size);
     int64_t below = estimate < last ? estimate : last, above = below;
-    for (int64_t reach = 1; below >= 0 && !holds(rule.window<Real>(below)); reach *= 2) {
+    for (int64_t reach = 1; below >= 0 && !holds(rule.window(below)); reach *= 2) {
       above = below;
       below -= reach;
     }
     if (above == below) {
       ++above;
-      for (int64_t reach = 1; above <= last && holds(rule.window<Real>(above)); reach *= 2) {
+      for (int64_t reach = 1; above <= last && holds(rule.window(above)); reach *= 2) {
         below = above;
         above += reach;
       }
@@ -90,7 +88,7 @@ struct AxisMap {
     int low = below < 0 ? 0 : below + 1, high = above > last ? last + 1 : above;
     while (low < high) {
       const int middle = low + (high - low) / 2;
-      if (holds(rule.window<Real>(middle))) {
+      if (holds(rule.window(middle))) {
         low = middle + 1;
       } else {
         high = middle;
@@ -129,7 +127,7 @@ struct TapTable {
   }
 
   INDEXOPS_HOST_DEVICE void write_window(const AxisMap& map, int target) const {
-    const Window taps = map.window<Real>(target);
+    const Window taps = map.window(target);
     windows[target] = taps;
     if (taps.count % 2 == 1) weight(target, taps.count) = 0;
   }
@@ -141,19 +139,18 @@ struct TapTable {
   INDEXOPS_HOST_DEVICE void write_weights(const AxisMap& map, int output, int lane, int lanes,
                                           AddLanes add_lanes) const {
     const AxisRule& rule = map.rule;
-    const Window taps = rule.window<Real>(output);
+    const Window taps = rule.window(output);
     double total = 0;
     if (rule.antialias) {
       for (int tap = lane; tap < taps.count; tap += lanes)
-        total += rule.weight<Real>(output, taps, taps.first + tap);
+        total += rule.weight(output, taps, taps.first + tap);
       total = add_lanes(total);
     }
     const double scale = total == 0 ? 1 : 1 / total;
     for (int tap = lane; tap < taps.count; tap += lanes) {
       const int input = taps.first + tap;
-      Real& cell =
-          map.transposed ? weight(input, output - map.first_reader<Real>(input)) : weight(output, tap);
-      cell = static_cast<Real>(rule.weight<Real>(output, taps, input) * scale);
+      Real& cell = map.transposed ? weight(input, output - map.first_reader(input)) : weight(output, tap);
+      cell = static_cast<Real>(rule.weight(output, taps, input) * scale);
     }
   }
 

@@ -1,7 +1,7 @@
 // The one statement of every resize mode: along an axis, which inputs an output reads, and with what weights.
 //
-// Coordinates round exactly as in PyTorch's CUDA kernels (tests/reference.py spells the rules out), because a
-// different rounding picks a different sample. Real is double for float64 data and float otherwise.
+// Coordinates round exactly as in PyTorch (tests/reference.py spells the rules out), because a different
+// rounding picks a different sample.
 #pragma once
 
 #include <algorithm>
@@ -12,6 +12,16 @@
 namespace indexops::resize {
 
 enum class Filter : int { kIdentity, kNearest, kNearestExact, kArea, kLinear, kCubic, kLanczos };
+
+// How a coordinate is computed from the index of an output.
+enum class Rounding : uint8_t {
+  kFused,    // in float, with a product and the sum after it rounded once
+  kUnfused,  // in float, with each product rounded
+  kDouble,
+  // The nearest modes in PyTorch's generic CPU kernel: the linear modes' coordinate, then rounded to float.
+  kGenericFloat,
+  kGenericDouble,
+};
 
 // Samples first, first + 1, ... first + count - 1. Neither end ever decreases along an axis.
 struct alignas(8) Window {
@@ -33,21 +43,23 @@ INDEXOPS_HOST_DEVICE Real rounded_product(Real a, Real b) {
 struct AxisRule {
   Filter filter;
   bool antialias, align_corners;
+  Rounding rounding;
   int input_size, output_size;
   double step;  // inputs per output, already rounded to the type of the coordinates
 
-  static AxisRule identity(int size) { return {Filter::kIdentity, false, false, size, size, 1.0}; }
+  static AxisRule identity(int size) {
+    return {Filter::kIdentity, false, false, Rounding::kFused, size, size, 1.0};
+  }
 
   // `scale` is the caller's scale factor, or 0 to derive it from the sizes.
-  template <class Real>
-  static AxisRule make(Filter filter, bool antialias, bool align_corners, int input_size, int output_size,
-                       double scale) {
-    AxisRule rule{filter, antialias, align_corners, input_size, output_size, 0.0};
-    if (filter == Filter::kArea) {
-      rule.step = rule.step_as<double>(0);
-    } else {
-      rule.step = rule.picks_one_sample() ? rule.step_as<float>(scale) : rule.step_as<Real>(scale);
-    }
+  static AxisRule make(Filter filter, bool antialias, bool align_corners, Rounding rounding, int input_size,
+                       int output_size, double scale) {
+    AxisRule rule{filter, antialias, align_corners, rounding, input_size, output_size, 0.0};
+    const bool is_double =
+        filter == Filter::kArea || rounding == Rounding::kDouble || rounding == Rounding::kGenericDouble;
+    rule.step = is_double ? rule.step_as<double>(scale) : rule.step_as<float>(scale);
+    // A few units in the last place, so that a coordinate which is exactly whole never falls just below.
+    if (rule.picks_one_sample() && rounding == Rounding::kDouble) rule.step *= 1 + 0x1p-51;
     return rule;
   }
 
@@ -81,42 +93,42 @@ struct AxisRule {
   // The input that `output` copies, when the rule picks one sample.
   INDEXOPS_HOST_DEVICE int nearest(int output) const {
     if (filter == Filter::kIdentity) return output;
-    const float position = static_cast<float>(output) + (filter == Filter::kNearestExact ? 0.5f : 0.0f);
-    return clamp_index(static_cast<int>(position * static_cast<float>(step)));
+    const float half = filter == Filter::kNearestExact ? 0.5f : 0.0f;
+    if (rounding == Rounding::kDouble) return clamp_index(static_cast<int>((output + double{half}) * step));
+#ifndef __CUDA_ARCH__
+    if (rounding == Rounding::kGenericFloat) return generic_nearest<float>(output);
+    if (rounding == Rounding::kGenericDouble) return generic_nearest<double>(output);
+#endif
+    return clamp_index(static_cast<int>((static_cast<float>(output) + half) * static_cast<float>(step)));
   }
 
-  template <class Real>
   INDEXOPS_HOST_DEVICE Window window(int output) const {
     if (picks_one_sample()) return {nearest(output), 1};
     if (filter == Filter::kArea) {
       const int64_t start = int64_t{output} * input_size;
       return between(start / output_size, ceil_div(start + input_size, output_size));
     }
-    if (antialias) {  // the border cuts the window
-      const Real centre = antialias_centre<Real>(output),
-                 reach = rounded_product<Real>(radius(), stretch<Real>());
-      const auto first = static_cast<int64_t>(centre - reach + Real(0.5));
-      const auto end = static_cast<int64_t>(centre + reach + Real(0.5));
-      return between(clamp_index(first), end < input_size ? end : input_size);
-    }
-    const Real position = coordinate<Real>(output);
-    // A second tap of weight zero here would give input 1 more readers than support() allows for.
-    if (filter == Filter::kLinear && position == 0) return {0, 1};
+    if (antialias)
+      return rounding == Rounding::kDouble ? antialias_window<double>(output)
+                                           : antialias_window<float>(output);
+    const double position = coordinate(output);
+    // A second tap of weight zero would turn an infinite neighbour into NaN.
+    if (filter == Filter::kLinear && position == std::floor(position))
+      return {clamp_index(static_cast<int>(position)), 1};
     const int below = static_cast<int>(std::floor(position)), first = clamp_index(below + 1 - radius());
     return {first, clamp_index(below + radius()) + 1 - first};
   }
 
   // The weight of `input` in `taps`, the window of `output`. With antialias it is still to be divided by the
   // window's total.
-  template <class Real>
   INDEXOPS_HOST_DEVICE double weight(int output, Window taps, int input) const {
     if (picks_one_sample()) return 1;
     if (filter == Filter::kArea) return 1.0 / taps.count;
     if (antialias) {
-      const Real offset = Real(input - taps.first) + (Real(taps.first) - antialias_centre<Real>(output));
-      return response(rounded_product(offset + Real(0.5), 1 / stretch<Real>()));
+      return response(rounding == Rounding::kDouble ? antialias_offset<double>(output, taps, input)
+                                                    : antialias_offset<float>(output, taps, input));
     }
-    const double position = coordinate<Real>(output);
+    const double position = coordinate(output);
     if (filter == Filter::kLinear) return taps.count == 1 ? 1 : 1 - std::fabs(position - input);
     const auto below = static_cast<int64_t>(std::floor(position));
     double sum = 0;
@@ -142,16 +154,49 @@ struct AxisRule {
     return index < 0 ? 0 : index < input_size ? static_cast<int>(index) : input_size - 1;
   }
 
+  // step * (output + 0.5) + addend.
   template <class Real>
-  INDEXOPS_HOST_DEVICE Real coordinate(int output) const {
-    if (align_corners) return rounded_product(Real(step), Real(output));
-    const Real position = std::fma(Real(step), Real(output) + Real(0.5), Real(-0.5));
-    return filter == Filter::kLinear && position < 0 ? Real(0) : position;
+  INDEXOPS_HOST_DEVICE Real centre_plus(int output, Real addend, bool is_fused) const {
+    const Real middle = Real(output) + Real(0.5);
+    return is_fused ? std::fma(Real(step), middle, addend) : rounded_product(Real(step), middle) + addend;
   }
 
   template <class Real>
-  INDEXOPS_HOST_DEVICE Real antialias_centre(int output) const {
-    return rounded_product(Real(step), Real(output) + Real(0.5));
+  INDEXOPS_HOST_DEVICE Real coordinate_as(int output) const {
+    if (align_corners) return rounded_product(Real(step), Real(output));
+    const Real position = centre_plus(output, Real(-0.5), rounding != Rounding::kUnfused);
+    return filter == Filter::kLinear && position < 0 ? Real(0) : position;
+  }
+
+  INDEXOPS_HOST_DEVICE double coordinate(int output) const {
+    return rounding == Rounding::kDouble ? coordinate_as<double>(output) : coordinate_as<float>(output);
+  }
+
+  template <class Real>
+  int generic_nearest(int output) const {
+    const double position = filter == Filter::kNearest ? Real(step) * Real(output)
+                                                       : std::max(coordinate_as<Real>(output), Real(0)) + 0.5;
+    return clamp_index(static_cast<int>(static_cast<float>(position)));
+  }
+
+  // The border cuts the window.
+  template <class Real>
+  INDEXOPS_HOST_DEVICE Window antialias_window(int output) const {
+    const bool is_fused = rounding == Rounding::kFused;
+    const auto edge = [&](Real offset) {
+      const Real position = centre_plus(output, offset, is_fused);
+      return static_cast<int64_t>(is_fused ? position + Real(0.5) : position + 0.5);
+    };
+    const Real reach = rounded_product<Real>(radius(), stretch<Real>());
+    const int64_t end = edge(reach);
+    return between(clamp_index(edge(-reach)), end < input_size ? end : input_size);
+  }
+
+  // From the centre of `output` to that of `input`, in the units of the stretched filter.
+  template <class Real>
+  INDEXOPS_HOST_DEVICE Real antialias_offset(int output, Window taps, int input) const {
+    const Real to_first = -centre_plus(output, -Real(taps.first), rounding == Rounding::kFused);
+    return rounded_product(Real(input - taps.first) + to_first + Real(0.5), 1 / stretch<Real>());
   }
 
   template <class Real>
