@@ -174,6 +174,14 @@ __host__ __device__ __forceinline__ void with_storage(ElementType type, Visitor&
   }
 }
 
+// sum / count, exact wherever the quotient can be represented. It spares the division operator's slow path.
+__device__ __forceinline__ float mean(float sum, int count) {
+  const float divisor = count, reciprocal = __fdividef(1, divisor), estimate = sum * reciprocal;
+  const float refined = fmaf(fmaf(-estimate, divisor, sum), reciprocal, estimate);
+  return isnan(refined) ? estimate : refined;  // an infinite sum has no remainder
+}
+__device__ __forceinline__ double mean(double sum, int count) { return sum / count; }
+
 // Adding 2^23 to a float moves its integer part into the low bits, which spares the slow conversion unit.
 constexpr float kIntegerShift = 0x1p23f;
 

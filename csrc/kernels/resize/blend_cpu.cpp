@@ -30,6 +30,7 @@ class TileBlender {
     slices_ = Divisor<int64_t>(problem.axes[kDepth].target_size());
     slabs_ = problem.batch * planes_.value() * slices_.value();
     rows_grow_ = height.sources_per_target() < 1;
+    averages_ = problem.axes[kDepth].averages() || height.averages() || width.averages();
 
     const double widest = channels_ * std::max(width.sources_per_target(), 1.0);
     tile_columns_ = even_part(width.target_size(), std::max<int64_t>(8, kRowSums / widest));
@@ -61,19 +62,20 @@ class TileBlender {
  private:
   struct Buffers {
     std::vector<Sum> memory;
-    Sum *loaded, *loaded_transposed, *resampled_transposed, *blended, *resampled;
+    Sum *loaded, *loaded_transposed, *resampled_transposed, *blended, *divisors, *resampled;
 
     explicit Buffers(const TileBlender& blender) {
       const int64_t lines = blender.rows_grow_ ? blender.tile_slabs_ * blender.slab_lines_ : 1;
       const int64_t group = blender.transposes() ? kVectorLanes : 1;
       const int64_t loaded_sums = group * blender.loaded_pitch_, pitch = blender.resampled_pitch_;
-      memory.resize(2 * loaded_sums + (group + 1 + round_up(lines, group)) * pitch);
+      memory.resize(2 * loaded_sums + (group + 2 + round_up(lines, group)) * pitch);
       KernelLog::note_workspace(memory.size() * sizeof(Sum));
       loaded = memory.data();
       loaded_transposed = loaded + loaded_sums;
       resampled_transposed = loaded_transposed + loaded_sums;
       blended = resampled_transposed + group * pitch;
-      resampled = blended + pitch;
+      divisors = blended + pitch;
+      resampled = divisors + pitch;
     }
   };
 
@@ -101,6 +103,18 @@ class TileBlender {
     const Window source_columns = width_->covered_by(columns.first, columns.count);
     const Window loaded_rows = rows_grow_ ? height_->covered_by(rows.first, rows.count) : rows;
 
+    for (int column = 0; averages_ && column < columns.count; ++column)
+      std::fill_n(buffers.divisors + column * channels_, channels_, width_->divisor(columns.first + column));
+    // A growing height never averages, so a resampled line is a complete sum.
+    const auto average = [&](Sum* sums, int64_t slab, int row) {
+      const Sum line_divisor =
+          Sum(depth_->divisor(slice_of(slab))) * (rows_grow_ ? 1 : height_->divisor(row));
+      cpu::vectorized([&, count = columns.count * channels_, divisors = buffers.divisors] {
+#pragma omp simd
+        for (int64_t i = 0; i < count; ++i) sums[i] /= line_divisor * divisors[i];
+      });
+    };
+
     const int lines = slabs * loaded_rows.count, group = transposes() ? kVectorLanes : 1;
     for (int first = 0; first < lines; first += group) {
       const auto for_each_line = [&](auto visit) {
@@ -111,7 +125,7 @@ class TileBlender {
         }
       };
       for_each_line([&](int i, int64_t slab, int row) {
-        load(buffers.loaded + i * loaded_pitch_, slab, row, source_columns);
+        load(buffers.loaded + i * loaded_pitch_, buffers.loaded_transposed, slab, row, source_columns);
       });
       Sum* resampled = buffers.resampled + (rows_grow_ ? first * resampled_pitch_ : 0);
       if (!rows_grow_ && channels_ % kVectorLanes == 0) {  // whole vectors never spill over the row's end
@@ -119,10 +133,14 @@ class TileBlender {
             row_of_sums(first_slab + first / rows.count, rows.first + first % rows.count, columns);
         if (in_target) {
           resample(buffers, in_target, source_columns.count, columns);
+          if (averages_) for_each_line([&](int, int64_t slab, int row) { average(in_target, slab, row); });
           continue;
         }
       }
       resample(buffers, resampled, source_columns.count, columns);
+      if (averages_)
+        for_each_line(
+            [&](int i, int64_t slab, int row) { average(resampled + i * resampled_pitch_, slab, row); });
       if (rows_grow_) continue;
       for_each_line(
           [&](int i, int64_t slab, int row) { store(resampled + i * resampled_pitch_, slab, row, columns); });
@@ -144,8 +162,8 @@ class TileBlender {
     }
   }
 
-  // Sums the depth taps of one line, and its height taps unless rows grow.
-  void load(Sum* sums, int64_t slab, int row, Window columns) const {
+  // Sums the depth taps of one line, and its height taps unless rows grow. `spare` has room for a line.
+  void load(Sum* sums, Sum* spare, int64_t slab, int row, Window columns) const {
     static constexpr Real kWholeRow[] = {1, 0};
     const Operand& source = problem_.source;
     const int slice = slice_of(slab);
@@ -162,10 +180,19 @@ class TileBlender {
       for (int64_t byte = 0; byte < std::min(rows.count, 4) * row_bytes; byte += kCacheLineBytes)
         __builtin_prefetch(reinterpret_cast<const void*>(ahead + byte));
     }
+    // The products of depth and height weights would not add up to exactly 1, which only gradients may
+    // ignore.
+    const AxisMap& depth = problem_.axes[kDepth];
+    const bool by_slice =
+        slices.count > 1 && rows.count > 1 && !depth.transposed && depth.rule.filter != Filter::kArea;
     with_type(source, [&](const auto* data) {
       for (int tap = 0; tap < slices.count; ++tap) {
-        add_rows(sums, tap == 0, data + offset + tap * source.strides[kDepth], source.strides[kHeight], shape,
-                 weights, rows.count, Sum(depth_->weights(slice)[tap]));
+        const Sum slice_weight = depth_->weights(slice)[tap];
+        add_rows(by_slice ? spare : sums, by_slice || tap == 0, data + offset + tap * source.strides[kDepth],
+                 source.strides[kHeight], shape, weights, rows.count, by_slice ? Sum(1) : slice_weight);
+        if (by_slice)
+          add_rows(sums, tap == 0, spare, 0, RowShape(1, columns.count * channels_, 0, 1), kWholeRow, 1,
+                   slice_weight);
       }
     });
   }
@@ -223,7 +250,7 @@ class TileBlender {
 
   const Problem& problem_;
   std::shared_ptr<const HostTable<Real>> depth_, height_, width_;
-  bool rows_grow_;
+  bool rows_grow_, averages_;
   Divisor<int64_t> planes_, slices_;
   int64_t channels_, slabs_, tile_slabs_, loaded_pitch_, resampled_pitch_;
   int tile_rows_, tile_columns_, slab_lines_, row_tiles_, column_tiles_;
@@ -233,9 +260,13 @@ class TileBlender {
 
 void blend_cpu(const Problem& problem) {
   const int64_t line_taps = int64_t{problem.axes[kDepth].max_taps()} * problem.axes[kHeight].max_taps();
+  const bool is_unbalanced = std::any_of(problem.axes, problem.axes + kAxes, [](const AxisMap& map) {
+    return map.rule.antialias && !map.transposed && map.max_taps() > kMaxBalancedTaps;
+  });
   if (problem.is_double()) {
     TileBlender<double, double>(problem).run();
-  } else if (std::max<int64_t>(line_taps, problem.axes[kWidth].max_taps()) > kMaxFloatSumTaps) {
+  } else if (is_unbalanced ||
+             std::max<int64_t>(line_taps, problem.axes[kWidth].max_taps()) > kMaxFloatSumTaps) {
     TileBlender<float, double>(problem).run();
   } else {
     TileBlender<float, float>(problem).run();

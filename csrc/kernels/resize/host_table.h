@@ -42,6 +42,7 @@ class HostTable {
 
   const TapTable<Real>& table() const { return table_; }
   Window window(int target) const { return table_.windows[target]; }
+  int divisor(int target) const { return table_.divisor(window(target).count); }
   const Real* weights(int target) const { return &table_.weight(target, 0); }
 
   Window covered_by(int first_target, int targets) const {

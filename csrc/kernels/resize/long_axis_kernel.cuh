@@ -28,8 +28,8 @@ struct LongAxisParams {
 };
 
 template <class T, class Real>
-__device__ Real sum_taps(const T* source, int64_t stride, const TapTable<Real>& table, int target, int count,
-                         int first_tap, int tap_step) {
+__device__ double sum_taps(const T* source, int64_t stride, const TapTable<Real>& table, int target,
+                           int count, int first_tap, int tap_step) {
   constexpr int kBatch = 8;
   Real sum = 0, lost = 0;
   for (int64_t batch = first_tap; batch < count; batch += kBatch * tap_step) {
@@ -43,13 +43,13 @@ __device__ Real sum_taps(const T* source, int64_t stride, const TapTable<Real>& 
     if (isfinite(next)) lost += part - (next - sum);
     sum = next;
   }
-  return sum + lost;
+  return double{sum} + lost;
 }
 
 template <class Real>
 __global__ void resize_long_axis_kernel(const __grid_constant__ LongAxisParams<Real> p) {
   wait_for_earlier_kernels();
-  __shared__ Real partial_sums[kLongAxisThreads];
+  __shared__ double partial_sums[kLongAxisThreads];
   const int lane = threadIdx.x % p.lanes, share = threadIdx.x / p.lanes;
   int64_t index = int64_t{blockIdx.x} * p.lanes + lane, source_offset = 0, target_offset = 0;
   const bool active = index < p.targets;
@@ -77,9 +77,10 @@ __global__ void resize_long_axis_kernel(const __grid_constant__ LongAxisParams<R
     if (threadIdx.x < distance) partial_sums[threadIdx.x] += partial_sums[threadIdx.x + distance];
   }
   if (share > 0 || !active) return;
+  const Real sum = partial_sums[lane] / p.table.divisor(taps.count);
   with_storage<Real>(p.target.type, [&](auto sample) {
     using T = decltype(sample);
-    store(static_cast<T*>(p.target.data) + target_offset, narrow<T, 1>(partial_sums + lane));
+    store(static_cast<T*>(p.target.data) + target_offset, narrow<T, 1>(&sum));
   });
 }
 

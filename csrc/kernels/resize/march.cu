@@ -13,6 +13,7 @@ struct MarchParams {
   char *source, *target;
   TapTable<float> slices, rows, columns;
   MarchPlan plan;
+  bool averages;
 };
 
 struct Tile {
@@ -52,8 +53,8 @@ struct Tile {
   }
 };
 
-// Calls emit(sums) for the tile's rows from `row` to `end`. resample(offset) gives the thread's share of the
-// source row at that offset in its slice.
+// Calls emit(sums, source rows in them) for the tile's rows from `row` to `end`. resample(offset) gives the
+// thread's share of the source row at that offset in its slice.
 template <int Taps, class Resample, class Emit>
 __device__ __forceinline__ void march(const MarchPlan& plan, const Tile& tile, int row, int end,
                                       Resample resample, Emit emit) {
@@ -61,7 +62,7 @@ __device__ __forceinline__ void march(const MarchPlan& plan, const Tile& tile, i
   const int pitch = plan.source.pitches[kRows];
   if (Taps > kMaxRowTaps || !plan.levels[kRows].is_resampled()) {
 #pragma unroll 1
-    for (; row < end; ++row) emit(resample(row * pitch));
+    for (; row < end; ++row) emit(resample(row * pitch), 1);
     return;
   }
   unsigned address = tile.rows + row * sizeof(Row);
@@ -76,9 +77,10 @@ __device__ __forceinline__ void march(const MarchPlan& plan, const Tile& tile, i
 #pragma unroll 1
       while (taps.end <= next) {
         const auto sums = taps.blend(held, newest);
+        const int rows = taps.count;
         const bool is_last = address == last_address;
         taps = Row::load(address += sizeof(Row));  // the list has a spare entry for the last to read
-        emit(sums);
+        emit(sums, rows);
         if (is_last) return;
       }
     }
@@ -169,7 +171,10 @@ __global__ void __launch_bounds__(kMaxMarchThreads, Taps <= 2   ? 4
     char* global = tile.target.global + plan.target.global_offset(index) + first_element * sizeof(Target);
     unsigned staged = tile.target.shared + plan.target.shared_offset(index);
     const SliceSampler<Source, Taps, BlendsSlices> sampler(p, tile, columns, plane, slice);
-    march<Taps>(plan, tile, first_row, end_row, sampler, [&](const MarchSums<Source, Taps>& sums) {
+    march<Taps>(plan, tile, first_row, end_row, sampler, [&](MarchSums<Source, Taps> sums, int rows) {
+      if constexpr (Taps > 2) {  // shorter windows never average
+        if (p.averages) columns.average(sums, p.rows.divisor(rows));
+      }
       Pack<Target, kElements> values;
       if constexpr (Taps == 1) {
         values = sums;
@@ -248,7 +253,8 @@ void launch_march(const Problem& problem, const MarchPlan& plan, Context& contex
                       table_of(kSlices),
                       table_of(kRows),
                       tables[kWidth],
-                      plan};
+                      plan,
+                      tables[kHeight].averages || tables[kWidth].averages};
   const int store_bytes = march_elements(plan.taps) * problem.target.element_bytes;
   KernelLog::note("resize_march_kernel", plan.stores_packs ? store_bytes : kPackBytes,
                   plan.taps == 1 ? 0 : sizeof(float));

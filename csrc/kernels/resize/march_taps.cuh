@@ -27,6 +27,7 @@ class ColumnTaps {
       int column = elements[i];
       const int channel = plan.channels.peel(column);
       const Window taps = window_of(table, column += first_column);
+      divisors_ |= table.divisor(taps.count) << 8 * i;
       const int offset = (taps.first - first_source) * plan.source_pixel_bytes + channel * sizeof(T);
 #pragma unroll
       for (int tap = 0; tap < Taps; ++tap) {
@@ -53,6 +54,12 @@ class ColumnTaps {
     return sums;
   }
 
+  __device__ void average(MarchSums<T, Taps>& sums, int row_divisor) const {
+#pragma unroll
+    for (int i = 0; i < kElements; ++i)
+      sums.values[i] = mean(sums.values[i], row_divisor * (divisors_ >> 8 * i & 0xff));
+  }
+
   // An unused tap or row reads the zero that follows the source, since a weight of zero would spread a NaN.
   static constexpr unsigned kUnused = 1 << 30;
 
@@ -64,6 +71,7 @@ class ColumnTaps {
 
   unsigned zero_cell_, offsets_[kElements][Taps];
   float weights_[kElements][Taps];
+  unsigned divisors_ = 0;  // a byte for each element
 };
 
 template <int Taps>

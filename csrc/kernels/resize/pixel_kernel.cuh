@@ -90,6 +90,12 @@ __global__ void __launch_bounds__(kPixelThreads, resident_blocks(5, kPixelThread
       }
     }
   }
+  if (p.height.averages || p.width.averages) {
+    const int divisor = p.height.divisor(rows.count) * p.width.divisor(columns.count);
+#pragma unroll
+    for (int i = 0; i < 2 * kPixelPack; ++i)
+      sums[i / kPixelPack][i % kPixelPack] = mean(sums[i / kPixelPack][i % kPixelPack], divisor);
+  }
   T* target = static_cast<T*>(p.target.data) +
               ((int64_t{image} * p.rows + y) * p.columns + x) * (p.packs * kPixelPack) + pack * kPixelPack;
   store(target, narrow<T, kPixelPack>(sums[0]));

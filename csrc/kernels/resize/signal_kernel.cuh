@@ -28,21 +28,24 @@ struct SignalParams {
   int64_t source_rows[kMaxSignalRows], target_rows[kMaxSignalRows];  // offsets; spare entries repeat the last
 };
 
-// Calls visit(source, weight) for the taps of `target`.
+// Calls visit(source, weight) for the taps of `target`, and returns what their sum is to be divided by.
 template <class Visitor>
-__device__ __forceinline__ void for_each_tap(const AxisMap& map, int target, Visitor visit) {
+__device__ __forceinline__ int for_each_tap(const AxisMap& map, int target, Visitor visit) {
   const AxisRule& rule = map.rule;
   if (!map.transposed) {
     const Window taps = rule.window(target);
+    const bool averages = rule.filter == Filter::kArea;
 #pragma unroll 2
-    for (int input = taps.first; input < taps.end(); ++input) visit(input, rule.weight(target, taps, input));
-    return;
+    for (int input = taps.first; input < taps.end(); ++input)
+      visit(input, averages ? 1 : rule.weight(target, taps, input));
+    return averages ? taps.count : 1;
   }
   for (int output = map.first_reader(target); output < rule.output_size; ++output) {
     const Window taps = rule.window(output);
-    if (taps.first > target) return;
+    if (taps.first > target) break;
     visit(output, rule.weight(output, taps, target));
   }
+  return 1;
 }
 
 template <class T, int Rows, bool IsLinear>
@@ -56,7 +59,7 @@ __global__ void resize_signal_kernel(const __grid_constant__ SignalParams p) {
   map.rule.rounding = Rounding::kDouble;
   if (IsLinear) map.rule.filter = Filter::kLinear;
   float sums[Rows] = {};
-  for_each_tap(map, column, [&](int tap, float weight) {
+  const int divisor = for_each_tap(map, column, [&](int tap, float weight) {
     const T* source = static_cast<const T*>(p.source.data) + tap * p.source.strides[kWidth];
 #pragma unroll
     for (int row = 0; row < Rows; ++row)
@@ -64,8 +67,10 @@ __global__ void resize_signal_kernel(const __grid_constant__ SignalParams p) {
   });
   T* target = static_cast<T*>(p.target.data) + column * p.target.strides[kWidth];
 #pragma unroll
-  for (int row = 0; row < Rows; ++row)
+  for (int row = 0; row < Rows; ++row) {
+    if (divisor > 1) sums[row] = mean(sums[row], divisor);
     store(target + p.target_rows[first_row + row], narrow<T, 1>(sums + row));
+  }
 }
 
 inline void launch_signal(const Problem& problem, Stream stream) {

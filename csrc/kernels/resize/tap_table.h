@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <numeric>
 #include <tuple>
 
@@ -47,6 +48,14 @@ struct AxisMap {
     }
     const bool is_fixed = !transposed && !rule.antialias;
     return is_fixed || rule.has_exact_coordinates() ? std::max(usual_taps(), 1) : span(1);
+  }
+
+  // Whether a target is the plain sum of its window, divided by the window's length at the very end. Weights
+  // of 1 / length would not add up to 1, unless every length is a power of two.
+  bool averages() const {
+    if (rule.filter != Filter::kArea || transposed) return false;
+    const int taps = max_taps();
+    return taps > 2 && (source_size() % target_size() != 0 || (taps & (taps - 1)) != 0);
   }
 
   // The number of taps of all but the few windows that rounding lengthens.
@@ -98,6 +107,11 @@ struct AxisMap {
   }
 };
 
+// Up to this length, the weights of a curved or antialiased window are balanced: they are rounded so that
+// they add up to exactly 1 in any order, and a mask of ones stays ones. Longer windows would lose too many
+// bits that way, so kernels sum them in higher precision instead.
+constexpr int kMaxBalancedTaps = 192;
+
 // Weights are stored in pairs of taps. A window of odd length is padded with a zero.
 template <class Real>
 struct TapTable {
@@ -110,6 +124,10 @@ struct TapTable {
   Window* windows;
   Pair* pairs;
   int pair_stride, target_stride;
+  bool averages;  // see AxisMap; the weights are then 1
+
+  // What the sum over a window of this length is still to be divided by.
+  INDEXOPS_HOST_DEVICE int divisor(int taps) const { return averages ? taps : 1; }
 
   static size_t bytes(const AxisMap& map) {
     return window_bytes(map) + sizeof(Pair) * map.target_size() * ceil_div(map.max_taps(), 2);
@@ -119,7 +137,7 @@ struct TapTable {
     const bool by_pair = order == Order::kByPair;
     return {static_cast<Window*>(memory),
             reinterpret_cast<Pair*>(static_cast<char*>(memory) + window_bytes(map)),
-            by_pair ? map.target_size() : 1, by_pair ? 1 : ceil_div(map.max_taps(), 2)};
+            by_pair ? map.target_size() : 1, by_pair ? 1 : ceil_div(map.max_taps(), 2), map.averages()};
   }
 
   INDEXOPS_HOST_DEVICE Real& weight(int target, int tap) const {
@@ -140,21 +158,38 @@ struct TapTable {
                                           AddLanes add_lanes) const {
     const AxisRule& rule = map.rule;
     const Window taps = rule.window(output);
-    double total = 0;
-    if (rule.antialias) {
-      for (int tap = lane; tap < taps.count; tap += lanes)
-        total += rule.weight(output, taps, taps.first + tap);
-      total = add_lanes(total);
-    }
-    const double scale = total == 0 ? 1 : 1 / total;
+    const auto sum_over_taps = [&](auto term) {
+      double sum = 0;
+      for (int tap = lane; tap < taps.count; tap += lanes) sum += term(taps.first + tap);
+      return add_lanes(sum);
+    };
+    const auto response = [&](int input) { return averages ? 1 : rule.weight(output, taps, input); };
+    const double total = rule.antialias ? sum_over_taps(response) : 1, scale = total == 0 ? 1 : 1 / total;
+    const bool has_lobes = rule.radius() > 1;
+    const bool is_balanced = (has_lobes || rule.antialias) && total != 0 && taps.count <= kMaxBalancedTaps;
+    const auto share = [&](int input) {
+      const double exact = response(input) * scale;
+      return is_balanced ? on_grid(exact, has_lobes) : exact;
+    };
+    const double shortfall = is_balanced ? 1 - sum_over_taps(share) : 0;
+    const int peak = is_balanced ? rule.peak(output, taps) : -1;
     for (int tap = lane; tap < taps.count; tap += lanes) {
       const int input = taps.first + tap;
       Real& cell = map.transposed ? weight(input, output - map.first_reader(input)) : weight(output, tap);
-      cell = static_cast<Real>(rule.weight(output, taps, input) * scale);
+      cell = static_cast<Real>(share(input) + (input == peak ? shortfall : 0));
     }
   }
 
  private:
+  // A multiple of the spacing of Real just below 1, or above it if negative lobes let a partial sum get
+  // there. A small weight keeps its sign, since zero times infinity is NaN.
+  INDEXOPS_HOST_DEVICE static double on_grid(double weight, bool has_lobes) {
+    constexpr double kEpsilon = std::numeric_limits<Real>::epsilon();
+    const double units = std::rint(weight * (has_lobes ? 1 / kEpsilon : 2 / kEpsilon));
+    return (units == 0 && weight != 0 ? std::copysign(1.0, weight) : units) *
+           (has_lobes ? kEpsilon : kEpsilon / 2);
+  }
+
   static size_t window_bytes(const AxisMap& map) { return round_up(sizeof(Window) * map.target_size(), 16); }
 };
 

@@ -138,6 +138,12 @@ struct AxisRule {
     return sum;
   }
 
+  // The input in `taps` that has about the largest weight.
+  INDEXOPS_HOST_DEVICE int peak(int output, Window taps) const {
+    const auto input = static_cast<int64_t>(antialias ? step * (output + 0.5) : coordinate(output) + 0.5);
+    return input < taps.first ? taps.first : input < taps.end() ? input : taps.end() - 1;
+  }
+
  private:
   template <class Real>
   Real step_as(double scale) const {

@@ -14,14 +14,14 @@ struct TileParams {
   Operand source, target;
   TapTable<Real> depth, height, width;
   TilePlan plan;
-  bool has_depth;
+  bool has_depth, averages;
   int target_rows, target_columns;
   int64_t pixel_channels, slabs;
-  Divisor<int> channel_tiles, column_tiles, row_tiles, list_taps;
+  Divisor<int> channel_tiles, column_tiles, row_tiles, row_list_taps, slice_list_taps;
   Divisor<int64_t> target_slices, image_planes;
 };
 
-// A row of the source that is summed into a loaded line: its depth and height taps, multiplied out.
+// A row or a slice of the source that is summed into a loaded line.
 template <class Real>
 struct alignas(2 * sizeof(Real)) SourceTap {
   int offset;  // in elements from the line's start
@@ -30,11 +30,11 @@ struct alignas(2 * sizeof(Real)) SourceTap {
 
 struct alignas(16) SourceLine {
   const char* start;
-  int first_tap;  // in the tile's list
-  uint16_t taps;
-  uint16_t shared_taps;  // that the line before also reads
+  uint16_t row_list, slice_list;  // byte offsets of its taps in shared memory
+  uint8_t rows, slices;
+  uint16_t shared_rows;  // that the line before also reads
 };
-static_assert(sizeof(SourceLine) == kSourceLineBytes);
+static_assert(sizeof(SourceLine) == kSourceLineBytes && kMaxTileTaps <= UINT8_MAX);
 
 // The resampled lines that make one target line, with the first Held weights.
 template <class Real, int Held>
@@ -117,45 +117,43 @@ __device__ __forceinline__ void describe_source_lines(const TileParams<Real>& p,
     const Slab place = locate_slab(p, tile, slab);
     const Window slices = p.has_depth ? window_of(p.depth, place.slice) : Window{place.slice, 1};
     const Window rows = loaded_rows_of<Held>(p, tile, row);
-    int shared_taps = 0;
-    if (Held == 0 && row > 0 && !p.has_depth) {
-      shared_taps = max(0, loaded_rows_of<Held>(p, tile, row - 1).end() - rows.first);
-    }
-    const int list = Held > 0 ? slab : p.has_depth ? line : row;
+    const int shared_rows =
+        Held == 0 && row > 0 ? max(0, loaded_rows_of<Held>(p, tile, row - 1).end() - rows.first) : 0;
     const char* start = place.address(p.source, slices.first, rows.first, tile.first_source_column);
+    constexpr int kTapBytes = sizeof(SourceTap<Real>);
     tile.shared.at<SourceLine>(0)[line] = {
-        start - tile.lead * p.source.element_bytes, list * p.plan.list_taps,
-        static_cast<uint16_t>(slices.count * rows.count), static_cast<uint16_t>(shared_taps)};
+        start - tile.lead * p.source.element_bytes,
+        static_cast<uint16_t>(p.plan.shared.height_lists + row * p.plan.row_list_taps * kTapBytes),
+        static_cast<uint16_t>(p.plan.shared.depth_lists + slab * p.plan.slice_list_taps * kTapBytes),
+        static_cast<uint8_t>(rows.count),
+        static_cast<uint8_t>(slices.count),
+        static_cast<uint16_t>(shared_rows)};
   }
 }
 
-// Lines share a list of taps if they differ only in their plane, or, when rows grow, only in their row.
-template <int Held, class Real>
-__device__ __forceinline__ void list_source_taps(const TileParams<Real>& p, const Tile& tile) {
-  const int lists = Held > 0 ? tile.slabs : p.has_depth ? tile.loaded_lines() : tile.rows;
+// Writes the taps of `lists` targets, `room` entries each. target_of(list) names them.
+template <class Real, class TargetOf>
+__device__ __forceinline__ void list_taps(SourceTap<Real>* entries, int lists, Divisor<int> room,
+                                          const TapTable<Real>& table, int stride, TargetOf target_of) {
   // The first warp is busy with the source lines, so it comes last.
   int item = threadIdx.x >= kWarpSize ? threadIdx.x - kWarpSize : threadIdx.x + blockDim.x - kWarpSize;
-  for (; item < lists * p.plan.list_taps; item += blockDim.x) {
-    int list = item, tap = p.list_taps.peel(list);
-    SourceTap<Real> entry{0, 1};
-    int row = list, slab = list, rows = 1;
-    if constexpr (Held == 0) {
-      if (p.has_depth) row = SmallDivisor(tile.rows).peel(slab);
-      rows = window_of(p.height, tile.first_row + row).count;
-      if (tap >= rows && (rows == 0 || !p.has_depth)) continue;
-    }
-    if (p.has_depth) {
-      int depth_tap = tap;
-      tap = SmallDivisor(rows).peel(depth_tap);
-      const int slice = locate_slab(p, tile, slab).slice;
-      if (depth_tap >= window_of(p.depth, slice).count) continue;
-      entry = {depth_tap * static_cast<int>(p.source.strides[kDepth]), weight_of(p.depth, slice, depth_tap)};
-    }
-    if constexpr (Held == 0) {
-      entry.offset += tap * static_cast<int>(p.source.strides[kHeight]);
-      entry.weight *= weight_of(p.height, tile.first_row + row, tap);
-    }
-    tile.shared.at<SourceTap<Real>>(p.plan.shared.source_taps)[item] = entry;
+  for (; item < lists * room.value(); item += blockDim.x) {
+    int list = item;
+    const int tap = room.peel(list), target = target_of(list);
+    if (tap < window_of(table, target).count) entries[item] = {tap * stride, weight_of(table, target, tap)};
+  }
+}
+
+// One list of height taps for each row, unless rows grow, and one of depth taps for each slab.
+template <int Held, class Real>
+__device__ __forceinline__ void list_source_taps(const TileParams<Real>& p, const Tile& tile) {
+  if (Held == 0) {
+    list_taps(tile.shared.at<SourceTap<Real>>(p.plan.shared.height_lists), tile.rows, p.row_list_taps,
+              p.height, p.source.strides[kHeight], [&](int row) { return tile.first_row + row; });
+  }
+  if (p.has_depth) {
+    list_taps(tile.shared.at<SourceTap<Real>>(p.plan.shared.depth_lists), tile.slabs, p.slice_list_taps,
+              p.depth, p.source.strides[kDepth], [&](int slab) { return locate_slab(p, tile, slab).slice; });
   }
 }
 

@@ -54,6 +54,14 @@ __device__ __forceinline__ void resample_width(const TileParams<Real>& p, const 
         add(tap, pair.weights[0]);
         if (tap + 1 < taps.count) add(tap + 1, pair.weights[1]);
       }
+      if (p.averages) {  // never along a growing height, so these sums are complete
+#pragma unroll
+        for (int i = 0; i < kGroupLines; ++i) {
+          const SourceLine& line = tile.shared.at<SourceLine>(0)[min(group * kGroupLines + i, lines - 1)];
+          sums[i] = mean(sums[i], p.depth.divisor(line.slices) * p.height.divisor(line.rows) *
+                                      p.width.divisor(taps.count));
+        }
+      }
       emit(column, channel, group * kGroupLines, sums);
     }
   }
@@ -165,12 +173,12 @@ __global__ void __launch_bounds__(kMaxTileThreads, sizeof(Real) == 4 && Held < 4
   wait_for_earlier_kernels();
   const Tile tile = locate_tile<Held>(p);
   describe_source_lines<Held>(p, tile);
-  if (Held == 0 || p.has_depth) list_source_taps<Held>(p, tile);
+  list_source_taps<Held>(p, tile);
   describe_target_lines<Held>(p, tile);
   __syncthreads();
   with_storage<Real>(p.source.type, [&](auto sample) {
     using T = decltype(sample);
-    if (p.plan.prefetch_step > 0) prefetch_lines<T>(p, tile, Held == 0 || p.has_depth);
+    if (p.plan.prefetch_step > 0) prefetch_lines<Held, T>(p, tile);
     constexpr int kWidest = sizeof(T) <= 2 ? 8 : kPackBytes / sizeof(T);
     if (p.plan.source_pack == kWidest) return load_lines<Held, T, kWidest>(p, tile);
     if constexpr (sizeof(T) <= 2) {
@@ -200,7 +208,9 @@ void launch_tiles(const Problem& problem, const TapTable<Real>* tables, const Ti
   const TileShape& shape = plan.shape;
   TileParams<Real> p{problem.source, problem.target, tables[kDepth], tables[kHeight], tables[kWidth], plan};
   p.has_depth = !problem.axes[kDepth].is_identity();
-  p.list_taps = Divisor<int>(plan.list_taps);
+  p.averages = p.depth.averages || p.height.averages || p.width.averages;
+  p.row_list_taps = Divisor<int>(std::max(1, plan.row_list_taps));
+  p.slice_list_taps = Divisor<int>(std::max(1, plan.slice_list_taps));
   p.target_rows = problem.axes[kHeight].target_size();
   p.target_columns = problem.axes[kWidth].target_size();
   p.pixel_channels = plan.channels_inside ? problem.channels : 1;

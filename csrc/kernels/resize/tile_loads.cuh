@@ -6,8 +6,8 @@
 namespace indexops::resize {
 
 // Starts every read of the tile at once. The loads that follow then wait for the L2 cache, not for memory.
-template <class T, class Real>
-__device__ __forceinline__ void prefetch_lines(const TileParams<Real>& p, const Tile& tile, bool has_taps) {
+template <int Held, class T, class Real>
+__device__ __forceinline__ void prefetch_lines(const TileParams<Real>& p, const Tile& tile) {
   const int step = p.plan.prefetch_step;
   const int segments = SmallDivisor(step).divide(tile.loaded_width + step - 1);
   const SmallDivisor segments_per_line(segments);
@@ -18,10 +18,12 @@ __device__ __forceinline__ void prefetch_lines(const TileParams<Real>& p, const 
     const int offset = offset_of(segments_per_line.peel(index) * step);
     const SourceLine line = tile.shared.at<SourceLine>(0)[index];
     const T* start = reinterpret_cast<const T*>(line.start) + offset;
-    const auto* taps = tile.shared.at<SourceTap<Real>>(p.plan.shared.source_taps) + line.first_tap;
+    const int row_stride = p.source.strides[kHeight], slice_stride = p.source.strides[kDepth];
 #pragma unroll 1
-    for (int tap = line.shared_taps; tap < line.taps; ++tap) {
-      prefetch(start + (has_taps ? taps[tap].offset : 0));
+    for (int slice = 0; slice < line.slices; ++slice, start += slice_stride) {
+#pragma unroll 1
+      for (int row = line.shared_rows; row < (Held == 0 ? line.rows : 1); ++row)
+        prefetch(start + row * row_stride);
     }
   }
 }
@@ -93,9 +95,21 @@ __device__ __forceinline__ void load_lines(const TileParams<Real>& p, const Tile
       const SourceLine line = tile.shared.at<SourceLine>(0)[index];
       const T* start = advance(reinterpret_cast<const T*>(line.start), offsets[0]);
       Real sums[kElements] = {};
-      if (Held == 0 || p.has_depth) {
-        const auto* list = tile.shared.at<SourceTap<Real>>(p.plan.shared.source_taps) + line.first_tap;
-        add_rows<kAhead, Width>(sums, start, offsets, list, line.taps);
+      const auto *rows = tile.shared.at<SourceTap<Real>>(line.row_list),
+                 *slices = tile.shared.at<SourceTap<Real>>(line.slice_list);
+      if (Held == 0 && p.has_depth) {
+        // Slice by slice: the products of depth and height weights would not add up to exactly 1.
+#pragma unroll 1
+        for (int tap = 0; tap < line.slices; ++tap) {
+          Real slice_sums[kElements] = {};
+          add_rows<kAhead, Width>(slice_sums, advance(start, slices[tap].offset), offsets, rows, line.rows);
+          const Real weight = slices[tap].weight;
+#pragma unroll
+          for (int i = 0; i < kElements; ++i) sums[i] += weight * slice_sums[i];
+        }
+      } else if (Held == 0 || p.has_depth) {
+        add_rows<kAhead, Width>(sums, start, offsets, Held == 0 ? rows : slices,
+                                Held == 0 ? line.rows : line.slices);
       } else {
         RowShare<T, Width, kPacks> row;
         row.load(start, offsets);

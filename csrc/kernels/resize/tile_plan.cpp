@@ -41,7 +41,9 @@ class Planner {
     slabs_ =
         problem.batch * (plan_.channels_inside ? 1 : problem.channels) * problem.axes[kDepth].target_size();
     plan_.threads = tuning.threads;
-    plan_.list_taps = round_up(problem.axes[kDepth].max_taps() * (holds_rows ? 1 : height_.max_taps()), 2);
+    const AxisMap& depth = problem.axes[kDepth];
+    plan_.row_list_taps = holds_rows ? 0 : round_up(height_.max_taps(), 2);
+    plan_.slice_list_taps = depth.is_identity() ? 0 : round_up(depth.max_taps(), 2);
   }
 
   TilePlan plan() {
@@ -229,10 +231,10 @@ class Planner {
       return static_cast<int>(start);
     };
     const int64_t loaded_bytes = int64_t{padded_lines} / kGroupLines * shared.group_pitch * sum_bytes;
-    const bool has_depth = !problem_.axes[kDepth].is_identity();
-    const int lists =
-        has_depth ? (plan_.held_rows ? shape.slabs : target_lines) : (plan_.held_rows ? 0 : shape.rows);
-    shared.source_taps = take((int64_t{lists} * plan_.list_taps + 2) * 2 * sum_bytes);  // read four at a time
+    const int tap_bytes = 2 * sum_bytes;
+    shared.height_lists = take(int64_t{shape.rows} * plan_.row_list_taps * tap_bytes);
+    shared.depth_lists =
+        take((int64_t{shape.slabs} * plan_.slice_list_taps + 2) * tap_bytes);  // read four at a time
     shared.target_lines = take(round_up(target_lines, kGroupLines) * sizeof(void*));
     if (plan_.held_rows) {
       shared.row_taps = take(target_lines * round_up(8 + plan_.held_rows * sum_bytes, 16));

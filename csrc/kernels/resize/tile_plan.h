@@ -26,7 +26,7 @@ struct TileShape {
 // Byte offsets of the parts of a block's shared memory, which starts with the descriptions of the source
 // lines.
 struct SharedLayout {
-  int source_taps, target_lines, row_taps, loaded, resampled, total;
+  int height_lists, depth_lists, target_lines, row_taps, loaded, resampled, total;
   int group_pitch, resampled_pitch;  // in sums
 };
 
@@ -36,7 +36,7 @@ struct TilePlan {
   bool source_is_flat, target_is_flat;  // along a tile's row, elements are adjacent in memory
   int source_pack, target_pack;         // elements per access
   int prefetch_step;                    // elements between prefetched addresses; 0 for none
-  int list_taps;                        // room for the rows summed into one loaded line
+  int row_list_taps, slice_list_taps;  // room in a list of height or depth taps; 0 if there are no such lists
   int threads;
   TileShape shape;
   SharedLayout shared;
