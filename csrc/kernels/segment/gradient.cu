@@ -100,14 +100,14 @@ class ColumnWalk {
       if (row + kPrefetchRows < height) prefetch(notes_ + int64_t{kPrefetchRows - 1} * width);
       if (!Plain && p_.gradient.upstream_per_pixel) scale_ = __ldg(upstream_), upstream_ += width;
       if (!(note.label >= 0)) continue;
-      const Pack<Real, 2> weights = cell.weights(p_.scores.taps[kHeight], row, k);
+      const Pack<Real, 2> weights = row_weights(p_.scores.taps[kHeight], row);
       const Real hit = Plain ? 1 : note.hit;
       const Real total = Plain ? 1 : hit + terms_.spread_total;
       const Real to_upper = weights.values[0] * scale_, to_lower = weights.values[1] * scale_,
                  own = note.label - tile_.first_class;
 #pragma unroll
       for (int i = 0; i < Classes; ++i) {
-        const Real score = mix(weights.values[0], upper[i], weights.values[1], lower_[i]);
+        const Real score = mix_rows(weights.values[0], upper[i], weights.values[1], lower_[i]);
         Real slope = total * power_of_two((score - note.largest) * Real(kBitsPerUnit) - note.log_sum);
         if (own == i) slope -= hit;
         sums_[i] += to_upper * slope;

@@ -47,9 +47,9 @@ struct Strip {
   __device__ Pack<Real, 2> ends(int label) const {
     return {{sample(upper + label * class_stride), sample(lower + label * class_stride)}};
   }
-  // Calls visit(first, ends) for groups of classes. The last is filled up with `filler`.
+  // Calls visit(first, ends) for groups of classes. The last is filled up with -inf.
   template <class Visitor>
-  __device__ __forceinline__ void for_each_group(int classes, Real filler, Visitor visit) const {
+  __device__ __forceinline__ void for_each_group(int classes, Visitor visit) const {
     const T *above = upper, *below = lower;
     Pack<Real, 2> ends[kClassesAtOnce];
     int first = 0;
@@ -68,14 +68,14 @@ struct Strip {
     if (first == classes) return;
 #pragma unroll
     for (int i = 0; i < kClassesAtOnce; ++i, above += class_stride, below += class_stride) {
-      ends[i] = {{filler, filler}};
+      ends[i] = {{-INFINITY, -INFINITY}};
       if (first + i < classes) ends[i] = {{sample(above), sample(below)}};
     }
     visit(first, ends);
   }
 
   __device__ Real score(int row, Pack<Real, 2> ends) const {
-    return mix(weights[row].values[0], ends.values[0], weights[row].values[1], ends.values[1]);
+    return mix_rows(weights[row].values[0], ends.values[0], weights[row].values[1], ends.values[1]);
   }
 };
 
@@ -99,7 +99,7 @@ __device__ __forceinline__ void for_each_strip(const WalkParams<RealFor<T>>& p, 
                              min(kRows, cell.end_row - row)};
 #pragma unroll
     for (int i = 0; i < kRows; ++i)
-      strip.weights[i] = cell.weights(scores.taps[kHeight], min(row + i, cell.end_row - 1), k);
+      strip.weights[i] = row_weights(scores.taps[kHeight], min(row + i, cell.end_row - 1));
     visit(strip);
   }
 }
@@ -119,13 +119,13 @@ __global__ void __launch_bounds__(kThreads)
     int labels[kRows] = {};
     for (Real& score : best) score = -INFINITY;
     const int classes = p.scores.classes;
-    strip.for_each_group(classes, 0, [&](int first, const auto& ends) {
+    strip.for_each_group(classes, [&](int first, const auto& ends) {
 #pragma unroll
       for (int i = 0; i < kClassesAtOnce; ++i) {
 #pragma unroll
         for (int row = 0; row < kRows; ++row) {
           const Real score = strip.score(row, ends[i]);
-          if (beats(score, best[row]) & (first + i < classes)) best[row] = score, labels[row] = first + i;
+          if (beats(score, best[row])) best[row] = score, labels[row] = first + i;
         }
       }
     });
@@ -168,27 +168,25 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 || HasDepth ? 4 : 8)
     Real largest[kRows], sums[kRows] = {};
     for (Real& score : largest) score = std::numeric_limits<Real>::lowest();
     Pack<Real, 2> weighted_ends{};
-    strip.for_each_group(classes, std::numeric_limits<Real>::lowest() * Real(0.75),
-                         [&](int first, const auto& ends) {
+    strip.for_each_group(classes, [&](int first, const auto& ends) {
 #pragma unroll
-                           for (int i = 0; Smooths && i < kClassesAtOnce; ++i) {
-                             const Real weight = first + i < classes ? terms.weight(first + i) : 0;
-                             for (int end = 0; end < 2; ++end)
-                               weighted_ends.values[end] += weight * ends[i].values[end];
-                           }
+      for (int i = 0; Smooths && i < kClassesAtOnce; ++i) {
+        if (first + i >= classes) break;
+        const Real weight = terms.weight(first + i);
+        for (int end = 0; end < 2; ++end) weighted_ends.values[end] += weight * ends[i].values[end];
+      }
 #pragma unroll
-                           for (int row = 0; row < kRows; ++row) {
-                             Real scores[kClassesAtOnce], top = largest[row];
+      for (int row = 0; row < kRows; ++row) {
+        Real scores[kClassesAtOnce], top = largest[row];
 #pragma unroll
-                             for (int i = 0; i < kClassesAtOnce; ++i)
-                               top = fmax(top, scores[i] = strip.score(row, ends[i]));
-                             sums[row] *= power_of_two((largest[row] - top) * Real(kBitsPerUnit));
-                             largest[row] = top;
+        for (int i = 0; i < kClassesAtOnce; ++i) top = fmax(top, scores[i] = strip.score(row, ends[i]));
+        sums[row] *= power_of_two((largest[row] - top) * Real(kBitsPerUnit));
+        largest[row] = top;
 #pragma unroll
-                             for (int i = 0; i < kClassesAtOnce; ++i)
-                               sums[row] += power_of_two((scores[i] - top) * Real(kBitsPerUnit));
-                           }
-                         });
+        for (int i = 0; i < kClassesAtOnce; ++i)
+          sums[row] += power_of_two((scores[i] - top) * Real(kBitsPerUnit));
+      }
+    });
 
     // Without branches, so that the loads of all rows overlap. A row past the strip's end repeats the last.
     int labels[kRows];

@@ -88,10 +88,18 @@ constexpr double kScoreScale = 0.5;
 constexpr double kLog2E = 1.4426950408889634;
 constexpr double kBitsPerUnit = kLog2E / kScoreScale;
 
-// Fused explicitly, so that the gradient sees bit for bit the scores that the loss saw.
+// Both mixes are fused explicitly, so that the gradient sees bit for bit the scores that the loss saw.
 template <class Real>
 INDEXOPS_HOST_DEVICE Real mix(Real a, Real first, Real b, Real second) {
   return std::fma(a, first, b * second);
+}
+
+// The score of a target row between two source rows. One that lies on the upper row does not read the lower,
+// whose weight of zero would turn a score of -inf into NaN.
+template <class Real>
+INDEXOPS_HOST_DEVICE Real mix_rows(Real upper_weight, Real upper, Real lower_weight, Real lower) {
+  const Real score = upper_weight * upper;
+  return lower_weight != 0 ? std::fma(lower_weight, lower, score) : score;
 }
 
 // The two samples that a target blends. Where it has only one, that is taken twice by halves, since a weight
@@ -118,13 +126,14 @@ struct Cell {
       : first_row(k > 0 ? readers.windows[k - 1].end() : 0),
         end_row(readers.windows[k].end()),
         lower(height.rule.filter == resize::Filter::kIdentity || k + 1 == height.source_size() ? k : k + 1) {}
-
-  INDEXOPS_HOST_DEVICE Pack<Real, 2> weights(const TapTable<Real>& table, int row, int k) const {
-    if (lower == k) return {{Real(0.5), Real(0.5)}};
-    const auto pair = table.pairs[int64_t{row} * table.target_stride];
-    return {{pair.weights[0], pair.weights[1]}};
-  }
 };
+
+// The weights of the upper and the lower source row in a target row.
+template <class Real>
+INDEXOPS_HOST_DEVICE Pack<Real, 2> row_weights(const TapTable<Real>& table, int row) {
+  const auto pair = table.pairs[int64_t{row} * table.target_stride];
+  return {{pair.weights[0], pair.weights[1]}};
+}
 
 // The criterion at one pixel. With p the softmax, its loss is -hit * log p[label] - spread * sum(weight * log
 // p).

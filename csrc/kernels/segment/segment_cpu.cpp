@@ -40,7 +40,7 @@ struct HostScores : Scores {
   }
 
   Cell<Real> cell(int k) const { return {axes[kHeight], readers[kHeight]->table(), k}; }
-  Pack<Real, 2> weights(int k, int row) const { return cell(k).weights(taps[kHeight]->table(), row, k); }
+  Pack<Real, 2> weights(int row) const { return row_weights(taps[kHeight]->table(), row); }
 
   // Source row y of one class, resampled at target slice z and the given columns.
   void sample(Real* row, int64_t image, int label, int z, int y, Window stretch) const {
@@ -89,10 +89,11 @@ struct HostScores : Scores {
                             }
                             in_lower = index + rows.lower - k;
                             for (int row = rows.first_row; row < rows.end_row; ++row) {
-                              cpu::vectorized([&, weights = weights(k, row)] {
+                              cpu::vectorized([&, weights = weights(row)] {
                                 const Real a = weights.values[0], b = weights.values[1];
 #pragma omp simd
-                                for (size_t i = 0; i < size; ++i) blended[i] = mix(a, upper[i], b, lower[i]);
+                                for (size_t i = 0; i < size; ++i)
+                                  blended[i] = mix_rows(a, upper[i], b, lower[i]);
                                 visit(index, pixel_at(image, z, row, x), stretch.count, blended);
                               });
                             }
@@ -187,7 +188,7 @@ class GradientBand {
           if (in_lower != k) scores_.sample(upper_.data(), image, label, slices.first + tap, k, {0, width_});
           scores_.sample(lower_.data(), image, label, slices.first + tap, in_lower = cell.lower, {0, width_});
           for (int row = cell.first_row; row < cell.end_row; ++row) {
-            add_row(label, (tap * band_rows_ + row - first_row_) * width_, scores_.weights(k, row),
+            add_row(label, (tap * band_rows_ + row - first_row_) * width_, scores_.weights(row),
                     sums_of(k - first_cell), sums_of(cell.lower - first_cell));
           }
         }
@@ -232,7 +233,7 @@ class GradientBand {
 #pragma omp simd
       for (int x = 0; x < width; ++x) {
         const Real probability = power_of_two(
-                       (mix(a, upper[x], b, lower[x]) - largest[x]) * Real(kBitsPerUnit) - log_sums[x]),
+                       (mix_rows(a, upper[x], b, lower[x]) - largest[x]) * Real(kBitsPerUnit) - log_sums[x]),
                    hit = hits[x];
         const Real slope =
             upstream[x] * ((hit + spread_total) * probability - (labels[x] == label ? hit : 0) - spread);
