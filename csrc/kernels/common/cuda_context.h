@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 
 struct CUstream_st;
 
@@ -35,6 +36,9 @@ class Context {
 
   // Host memory that kernels can write to. A caller that asks for it is going to wait for the device.
   virtual void* pinned_scratch(size_t bytes) = 0;
+
+  // Keeps the cached tap tables of this stream in place until the call has queued its kernels.
+  std::shared_ptr<void> table_lease;
 
  protected:
   ~Context() = default;

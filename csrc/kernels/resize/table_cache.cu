@@ -1,8 +1,10 @@
 // Builds tap tables on the device and keeps them, so that a repeated size costs one launch instead of two.
 //
-// Tables live in a fixed arena and are never evicted, so queued kernels and captured graphs may point into it
-// for ever. A table that finds no room is built in scratch memory on every call. The arena is not PyTorch's
-// memory, because CUDA graph trees reject allocations that outlive a warm-up run.
+// Each stream has a shelf of its own, which it empties when it is full. Stream order makes that safe without
+// a wait: the kernels that read the old tables are ahead of those that write the new ones. A captured graph
+// points at its tables for ever, so graphs share a shelf that is never emptied. A table that finds no room is
+// built in scratch memory. Shelves are not PyTorch's memory, because CUDA graph trees reject allocations that
+// outlive a warm-up run.
 #include "kernels/resize/table_cache.cuh"
 
 #include <map>
@@ -17,13 +19,11 @@ namespace {
 
 using namespace cuda;
 
-constexpr size_t kArenaBytes = 16 << 20;
-constexpr size_t kMaxCachedBytes = kArenaBytes / 16;
+constexpr size_t kPageBytes = 2 << 20;  // the unit in which the driver maps memory
+constexpr size_t kMaxCachedBytes = kPageBytes / 2;
+constexpr size_t kMaxShelfPages = 8, kMaxDevicePages = 64;
 constexpr size_t kTableAlignment = 256;
-constexpr size_t kMaxRememberedStreams = 64;
 constexpr int kBuildThreads = 128;
-
-__device__ __align__(kTableAlignment) char arena[kArenaBytes];
 
 template <class Real>
 struct BuildParams {
@@ -71,17 +71,25 @@ void build(const BuildParams<Real>& params, Stream stream) {
     launch(build_tap_tables_kernel<Real>, params.blocks, kBuildThreads, 0, stream, params);
 }
 
+// Lets this thread allocate and wait although some stream is being captured.
+class IgnoreCapture {
+ public:
+  IgnoreCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  ~IgnoreCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
 // Builds now rather than in the graph being captured, which then replays one kernel only.
 template <class Real>
 void build_outside_capture(const BuildParams<Real>& params) {
   if (params.count == 0) return;
+  const IgnoreCapture ignore_capture;
   struct SideStream {
-    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     cudaStream_t stream = nullptr;
-    SideStream() { cudaThreadExchangeStreamCaptureMode(&mode); }
     ~SideStream() {
       if (stream) cudaStreamDestroy(stream);
-      cudaThreadExchangeStreamCaptureMode(&mode);
     }
   } side;
   check(cudaStreamCreateWithFlags(&side.stream, cudaStreamNonBlocking));
@@ -89,38 +97,77 @@ void build_outside_capture(const BuildParams<Real>& params) {
   check(cudaStreamSynchronize(side.stream));
 }
 
-using StreamId = unsigned long long;
-
-struct Entry {
-  char* memory;
-  bool finished = false;
-  std::vector<StreamId> queued_on;  // the streams on which later work finds the table built
-
-  bool is_ready_on(StreamId stream) const {
-    return std::find(queued_on.begin(), queued_on.end(), stream) != queued_on.end();
+// The pages that a device may still hand out. They are never freed.
+class PageSupply {
+ public:
+  // Null if there are none. A full card is not asked again.
+  char* take() {
+    if (remaining_ == 0) return nullptr;
+    const IgnoreCapture ignore_capture;
+    char* page = nullptr;
+    const cudaError_t status = cudaMalloc(&page, kPageBytes);
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      remaining_ = 0;
+      return nullptr;
+    }
+    check(status);
+    --remaining_;
+    return page;
   }
+
+ private:
+  size_t remaining_ = kMaxDevicePages;
 };
 
-class DeviceCache {
+class Shelf {
  public:
-  // The entry of `map`, made if need be, or null when the arena has no room for it.
+  struct Slot {
+    char* memory;
+    bool is_built = false;  // for work that is queued from now on
+  };
+
+  // The slot of `map`, made if need be, or null when there is no room for it.
   template <class Real>
-  Entry* find_or_reserve(const AxisMap& map) {
+  Slot* find_or_reserve(const AxisMap& map, PageSupply& supply) {
     const Key key{map.key(), sizeof(Real)};
-    if (const auto found = entries_.find(key); found != entries_.end()) return &found->second;
+    if (const auto found = slots_.find(key); found != slots_.end()) return &found->second;
     const size_t bytes = round_up(TapTable<Real>::bytes(map), kTableAlignment);
-    if (bytes > kMaxCachedBytes || used_bytes_ + bytes > kArenaBytes) return nullptr;
-    if (!arena_) check(cudaGetSymbolAddress(&arena_, arena));
-    char* memory = static_cast<char*>(arena_) + used_bytes_;
-    used_bytes_ += bytes;
-    return &entries_.emplace(key, Entry{memory}).first->second;
+    if (bytes > kMaxCachedBytes) return nullptr;
+    const size_t start = end_ % kPageBytes + bytes <= kPageBytes ? end_ : round_up(end_, kPageBytes);
+    if (start / kPageBytes == pages_.size()) {
+      char* const page = pages_.size() < kMaxShelfPages ? supply.take() : nullptr;
+      is_full_ = !page;
+      if (is_full_) return nullptr;
+      pages_.push_back(page);
+    }
+    end_ = start + bytes;
+    return &slots_.emplace(key, Slot{pages_[start / kPageBytes] + start % kPageBytes}).first->second;
+  }
+
+  // A call that holds a lease may have tables but not yet have queued the kernels that read them.
+  const std::shared_ptr<void>& lease() const { return lease_; }
+
+  void empty_if_full() {
+    if (!is_full_ || lease_.use_count() > 1) return;
+    slots_.clear();
+    end_ = 0;
+    is_full_ = false;
   }
 
  private:
   using Key = std::pair<decltype(std::declval<AxisMap>().key()), size_t>;
-  std::map<Key, Entry> entries_;
-  void* arena_ = nullptr;
-  size_t used_bytes_ = 0;
+  std::map<Key, Slot> slots_;
+  std::vector<char*> pages_;
+  size_t end_ = 0;
+  bool is_full_ = false;
+  std::shared_ptr<void> lease_ = std::make_shared<char>();
+};
+
+struct DeviceCache {
+  PageSupply supply;
+  Shelf for_graphs;
+  std::map<unsigned long long, Shelf> by_stream_id;
 };
 
 std::mutex cache_mutex;
@@ -131,36 +178,33 @@ std::map<int, DeviceCache> caches;
 template <class Real>
 std::array<TapTable<Real>, kAxes> device_tables(const AxisMap* axes, Context& context) {
   const bool capturing = is_capturing(context.stream);
-  StreamId stream = 0;
-  if (!capturing) check(cudaStreamGetId(context.stream, &stream));
+  unsigned long long stream_id = 0;
+  if (!capturing) check(cudaStreamGetId(context.stream, &stream_id));
+
+  // Held until the builds are queued: another thread on this stream must not overtake them.
+  const std::lock_guard<std::mutex> lock(cache_mutex);
+  DeviceCache& cache = caches[context.device];
+  Shelf& shelf = capturing ? cache.for_graphs : cache.by_stream_id[stream_id];
+  if (!capturing) shelf.empty_if_full();
+  context.table_lease = shelf.lease();
 
   using Order = typename TapTable<Real>::Order;
   std::array<TapTable<Real>, kAxes> tables;
   BuildParams<Real> in_stream, before_capture;
-  Entry* built[kAxes] = {};
-  // Held until the builds are queued: another thread on this stream must not overtake them.
-  const std::lock_guard<std::mutex> lock(cache_mutex);
-  DeviceCache& cache = caches[context.device];
+  Shelf::Slot* slots[kAxes];
   for (int axis = 0; axis < kAxes; ++axis) {
     const AxisMap& map = axes[axis];
-    Entry* entry = cache.find_or_reserve<Real>(map);
-    void* memory = entry ? entry->memory : context.scratch(TapTable<Real>::bytes(map));
+    const Shelf::Slot* slot = slots[axis] = shelf.find_or_reserve<Real>(map, cache.supply);
+    void* memory = slot ? slot->memory : context.scratch(TapTable<Real>::bytes(map));
     tables[axis] = TapTable<Real>::at(memory, map, is_long(map) ? Order::kByTarget : Order::kByPair);
-    if (entry && (entry->finished || (!capturing && entry->is_ready_on(stream)))) continue;
-    // Another stream may be reading the table. It would see the same bytes written again, which is harmless.
-    (entry && capturing ? before_capture : in_stream).add(map, tables[axis]);
-    built[axis] = entry;
+    const bool serves_an_earlier_axis = slot && std::find(slots, slots + axis, slot) != slots + axis;
+    if (slot && (slot->is_built || serves_an_earlier_axis)) continue;
+    (slot && capturing ? before_capture : in_stream).add(map, tables[axis]);
   }
   build(in_stream, context.stream);
   build_outside_capture(before_capture);
-  for (Entry* entry : built) {
-    if (!entry) continue;
-    if (entry->queued_on.size() == kMaxRememberedStreams) entry->queued_on.clear();
-    if (capturing) {
-      entry->finished = true;
-    } else {
-      entry->queued_on.push_back(stream);
-    }
+  for (Shelf::Slot* slot : slots) {
+    if (slot) slot->is_built = true;
   }
   return tables;
 }

@@ -151,8 +151,7 @@ struct TapTable {
   }
 
   // Writes the weights of one forward output. `lanes` workers share them; `add_lanes` sums a value over
-  // those. Every cell is written once, with its final value, so that a table may be rebuilt while it is being
-  // read.
+  // those.
   template <class AddLanes>
   INDEXOPS_HOST_DEVICE void write_weights(const AxisMap& map, int output, int lane, int lanes,
                                           AddLanes add_lanes) const {
