@@ -2,6 +2,7 @@
 
 #include "autograd/mutation.h"
 #include "kernels/nonzero/nonzero.h"
+#include "ops/dtypes.h"
 #include "ops/replacing.h"
 
 namespace indexops {
@@ -9,7 +10,10 @@ namespace {
 
 constexpr int64_t kMinTransposedElements = 1 << 18;
 
-void check_rank(const char* op, const Tensor& input) {
+void check_input(const char* op, const Tensor& input) {
+  INDEXOPS_CHECK_NOT_IMPLEMENTED(is_known(input.scalar_type()), op,
+                                 ": expected a dtype that this release of torch_indexops knows, got ",
+                                 input.scalar_type());
   INDEXOPS_CHECK(input.dim() <= nonzero::kMaxAxes, op, ": expected at most ", nonzero::kMaxAxes,
                  " dimensions, got ", input.dim());
 }
@@ -18,8 +22,7 @@ Word128 significant_bits(at::ScalarType dtype) {
   uint8_t bytes[sizeof(Word128)];
   std::memset(bytes, 0xff, sizeof(bytes));
   const at::ScalarType part = c10::toRealValueType(dtype);
-  // In these two formats, the pattern of negative zero means NaN.
-  if (c10::isFloatingType(part) && part != at::kFloat8_e4m3fnuz && part != at::kFloat8_e5m2fnuz) {
+  if (has_negative_zero(part)) {
     for (size_t end = c10::elementSize(part); end <= sizeof(bytes); end += c10::elementSize(part)) {
       bytes[end - 1] = part == at::kFloat4_e2m1fn_x2 ? 0x77 : 0x7f;
     }
@@ -90,7 +93,7 @@ void shrink_columns(const Tensor& table, int64_t rows) {
 // Waits for the count, then fills the table that make_table(count) returns.
 template <class MakeTable>
 Tensor list_all(const Tensor& input, bool table_is_new, MakeTable make_table) {
-  check_rank("nonzero", input);
+  check_input("nonzero", input);
   if (input.numel() == 0) return make_table(0);
   const ScanInput description(input);
   Tensor table;
@@ -136,7 +139,7 @@ Tensor allocate_table(const Tensor& input, const SymInt& rows, at::ScalarType dt
 }
 
 void check_rows(const char* op, const char* name, const Tensor& input, const SymInt& rows) {
-  check_rank(op, input);
+  check_input(op, input);
   INDEXOPS_SYM_CHECK(rows.sym_ge(0), op, ": '", name, "' must be an non-negative integer, got ", rows);
 }
 

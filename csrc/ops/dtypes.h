@@ -1,0 +1,23 @@
+// What the ops need to know about dtypes, some of which only later releases of PyTorch have.
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include <string_view>
+
+namespace indexops {
+
+inline bool is_named(at::ScalarType dtype, std::string_view name) { return c10::toString(dtype) == name; }
+
+// PyTorch numbers its dtypes in the order of their arrival. Of a new one we cannot tell which bits mean zero.
+inline bool is_known(at::ScalarType dtype) {
+  return dtype <= at::kFloat4_e2m1fn_x2 || is_named(dtype, "BComplex32") || is_named(dtype, "Float8_e5m3fnu");
+}
+
+// In the "fnuz" formats that pattern means NaN, and the "fnu" formats have no sign.
+inline bool has_negative_zero(at::ScalarType dtype) {
+  return dtype == at::kDouble || dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16 ||
+         dtype == at::kFloat8_e5m2 || dtype == at::kFloat8_e4m3fn || dtype == at::kFloat4_e2m1fn_x2;
+}
+
+}  // namespace indexops
