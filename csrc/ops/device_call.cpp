@@ -12,6 +12,7 @@
 #ifdef INDEXOPS_WITH_CUDA
 #include <ATen/core/CachingHostAllocator.h>
 #include <ATen/cuda/EmptyTensor.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 #endif
 
 namespace indexops {
@@ -95,6 +96,16 @@ void* CudaCall::pinned_scratch(size_t bytes) {
   return scratch_.emplace_back(at::getHostAllocator(at::kCUDA)->allocate(bytes)).get();
 }
 #endif
+
+bool is_capturing(at::Device device) {
+#ifdef INDEXOPS_WITH_CUDA
+  if (device.is_cuda()) {
+    const c10::cuda::CUDAGuard guard(device);
+    return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
+  }
+#endif
+  return false;
+}
 
 bool has_kernels_for(at::Device device) {
 #ifdef INDEXOPS_WITH_CUDA

@@ -63,6 +63,9 @@ class CudaCall final : public cuda::Context {
 };
 #endif
 
+// Whether a CUDA graph is being captured on the current stream of this device.
+bool is_capturing(at::Device device);
+
 // False for a CPU-only binary, as on ROCm, and for a card that it was not compiled for.
 bool has_kernels_for(at::Device device);
 [[noreturn]] void refuse_device(at::Device device);

@@ -14,6 +14,12 @@ inline bool is_known(at::ScalarType dtype) {
   return dtype <= at::kFloat4_e2m1fn_x2 || is_named(dtype, "BComplex32") || is_named(dtype, "Float8_e5m3fnu");
 }
 
+// One number per element, of a type that a Scalar converts to.
+inline bool holds_numbers(at::ScalarType dtype) {
+  return is_known(dtype) && dtype != at::kFloat4_e2m1fn_x2 &&
+         (c10::isFloatingType(dtype) || c10::isIntegralType(dtype, /*includeBool=*/true));
+}
+
 // In the "fnuz" formats that pattern means NaN, and the "fnu" formats have no sign.
 inline bool has_negative_zero(at::ScalarType dtype) {
   return dtype == at::kDouble || dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16 ||

@@ -6,6 +6,7 @@
 
 #include "autograd/history.h"
 #include "autograd/mutation.h"
+#include "ops/dtypes.h"
 #include "ops/replacing.h"
 
 namespace indexops {
@@ -13,8 +14,34 @@ namespace {
 
 using replace::Rule;
 
-// A fill value in the dtype of the input. A CUDA tensor stays on the device, so that no call has to wait for
-// it.
+// Calls visit(T{}) with the type of `dtype`, or of its parts if it is complex.
+template <class Visitor>
+void with_real_type(const char* op, at::ScalarType dtype, Visitor visit) {
+  const at::ScalarType part = c10::toRealValueType(dtype);
+  INDEXOPS_CHECK_NOT_IMPLEMENTED(holds_numbers(part), op,
+                                 ": expected a bool, integer, floating-point or complex dtype, got ", dtype);
+  AT_DISPATCH_V2(part, "masked_fill", AT_WRAP([&] { visit(scalar_t{}); }), AT_EXPAND(AT_ALL_TYPES),
+                 AT_EXPAND(AT_BAREBONES_UNSIGNED_TYPES), AT_EXPAND(AT_FLOAT8_TYPES), at::kBool, at::kHalf,
+                 at::kBFloat16);
+}
+
+// Whether `to` has room for every value of `from`.
+bool always_fits(const char* op, at::ScalarType from, at::ScalarType to) {
+  if (from == to || to == at::kBool) return true;
+  if (c10::isComplexType(from) && !c10::isComplexType(to)) return false;
+  if (!c10::isIntegralType(from, /*includeBool=*/true) && c10::isIntegralType(to, true)) return false;  // NaN
+  const auto range = [&](at::ScalarType dtype) {
+    std::pair<double, double> ends;
+    with_real_type(op, dtype, [&](auto part) {
+      using Limits = std::numeric_limits<decltype(part)>;
+      ends = {static_cast<double>(Limits::lowest()), static_cast<double>(Limits::max())};
+    });
+    return ends;
+  };
+  return range(from).first >= range(to).first && range(from).second <= range(to).second;
+}
+
+// A fill value in the dtype of the input.
 struct FillValue {
   Word128 bits{};
   Tensor on_device;
@@ -23,18 +50,20 @@ struct FillValue {
 
   FillValue(const char* op, const Tensor& input, const at::Scalar& value) {
     if (value.isSymbolic()) return;
-    AT_DISPATCH_V2(input.scalar_type(), "masked_fill", AT_WRAP([&] {
-                     try {
-                       const auto converted = value.to<scalar_t>();
-                       std::memcpy(&bits, &converted, sizeof(converted));
-                     } catch (const std::runtime_error&) {
-                       fail_to_convert(op, input, value);
-                     } catch (const c10::Error&) {
-                       fail_to_convert(op, input, value);
-                     }
-                   }),
-                   AT_EXPAND(AT_ALL_TYPES_AND_COMPLEX), AT_EXPAND(AT_BAREBONES_UNSIGNED_TYPES),
-                   AT_EXPAND(AT_FLOAT8_TYPES), at::kBool, at::kHalf, at::kBFloat16, at::kComplexHalf);
+    const bool splits = input.is_complex() && value.isComplex();
+    const at::Scalar real = splits ? value.toComplexDouble().real() : value;
+    const at::Scalar imaginary = splits ? value.toComplexDouble().imag() : 0.0;
+    with_real_type(op, input.scalar_type(), [&](auto part) {
+      using Part = decltype(part);
+      try {
+        const Part parts[] = {real.to<Part>(), splits ? imaginary.to<Part>() : part};
+        std::memcpy(&bits, parts, input.element_size());
+      } catch (const std::runtime_error&) {
+        fail_to_convert(op, input, value);
+      } catch (const c10::Error&) {
+        fail_to_convert(op, input, value);
+      }
+    });
   }
 
   FillValue(const char* op, const Tensor& input, const Tensor& value) {
@@ -44,8 +73,9 @@ struct FillValue {
     INDEXOPS_CHECK(value.is_cpu() || value.device() == input.device(), op,
                    ": expected the input and the value to be on same device, or the value on the CPU, got ",
                    input.device(), " and ", value.device());
-    // Only the host can refuse an imaginary part.
-    if (value.is_cpu() || (value.is_complex() && !input.is_complex())) {
+    // Only the host can refuse a value, and reading one from the GPU is a wait, which a capture forbids.
+    if (value.is_cpu() ||
+        !(always_fits(op, value.scalar_type(), input.scalar_type()) || is_capturing(input.device()))) {
       *this = FillValue(op, input, value.item());
     } else {
       on_device = value.to(input.scalar_type());
