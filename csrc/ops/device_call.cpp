@@ -1,17 +1,14 @@
 #include "ops/device_call.h"
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/Parallel.h>
-#include <ATen/native/Resize.h>
 #include <ATen/ops/empty_strided.h>
 #include <sys/mman.h>
 
 #include "kernels/common/host.h"
+#include "torch_private/memory.h"
 
 #ifdef INDEXOPS_WITH_CUDA
-#include <ATen/core/CachingHostAllocator.h>
-#include <ATen/cuda/EmptyTensor.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #endif
 
@@ -46,10 +43,9 @@ Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device, L
   if (device.is_meta()) return at::empty_strided_symint(sizes, strides, at::device(device).dtype(dtype));
   const auto plain_sizes = c10::asIntArrayRefUnchecked(sizes),
              plain_strides = c10::asIntArrayRefUnchecked(strides);
-  if (device.is_cpu())
-    return with_huge_pages(at::detail::empty_strided_cpu(plain_sizes, plain_strides, dtype));
+  if (device.is_cpu()) return with_huge_pages(memory::empty_on_cpu(plain_sizes, plain_strides, dtype));
 #ifdef INDEXOPS_WITH_CUDA
-  return at::detail::empty_strided_cuda(plain_sizes, plain_strides, dtype, device);
+  return memory::empty_on_cuda(plain_sizes, plain_strides, dtype, device);
 #else
   refuse_device(device);
 #endif
@@ -62,9 +58,7 @@ void check_out(const char* op, const Tensor& out, at::ScalarType dtype, at::Devi
                  ": expected an output whose elements do not share memory, got strides ", out.sym_strides());
 }
 
-bool resize_out(const Tensor& out, SymIntArrayRef sizes) {
-  return at::native::resize_output_symint(out, sizes);
-}
+bool resize_out(const Tensor& out, SymIntArrayRef sizes) { return memory::resize_out(out, sizes); }
 
 std::optional<ElementType> element_type_of(at::ScalarType dtype) {
   switch (dtype) {
@@ -92,8 +86,7 @@ CudaCall::CudaCall(at::Device on) : guard_(on) {
 }
 
 void* CudaCall::pinned_scratch(size_t bytes) {
-  c10::cuda::warn_or_error_on_sync();  // for torch.cuda.set_sync_debug_mode
-  return scratch_.emplace_back(at::getHostAllocator(at::kCUDA)->allocate(bytes)).get();
+  return scratch_.emplace_back(memory::pinned_for_waiting(bytes)).get();
 }
 #endif
 

@@ -9,6 +9,7 @@
 #include "kernels/common/element_type.h"
 #include "kernels/common/kernel_log.h"
 #include "ops/checks.h"
+#include "torch_private/dispatch.h"
 
 #ifdef INDEXOPS_WITH_CUDA
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -35,11 +36,6 @@ Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
 // For out= arguments. resize_out says whether the shape changed.
 void check_out(const char* op, const Tensor& out, at::ScalarType dtype, at::Device device);
 bool resize_out(const Tensor& out, SymIntArrayRef sizes);
-
-// Also true inside the fake kernel of a CPU tensor, where is_cpu() is false.
-inline bool stands_for_cpu(const Tensor& tensor) {
-  return tensor.key_set().has_backend(c10::BackendComponent::CPUBit);
-}
 
 inline bool needs_kernel(const Tensor& result) { return !result.is_meta() && result.numel() > 0; }
 

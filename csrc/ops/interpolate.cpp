@@ -1,12 +1,9 @@
 #include "ops/interpolate.h"
 
-#include <ATen/ops/_upsample_bicubic2d_aa_cpu_dispatch.h>
-#include <ATen/ops/_upsample_bilinear2d_aa_cpu_dispatch.h>
-#include <ATen/ops/upsample_bicubic2d_cpu_dispatch.h>
-#include <ATen/ops/upsample_bilinear2d_cpu_dispatch.h>
 #include <ATen/ops/view_as_real.h>
 
-#include "autograd/history.h"
+#include "torch_private/aten_images.h"
+#include "torch_private/node.h"
 
 namespace indexops {
 namespace {
@@ -88,10 +85,7 @@ void resize_into(const Tensor& target, const Tensor& source, const ResizeGeometr
 // On the CPU, uint8 images are resized in fixed point, and PyTorch's own kernel defines the bits.
 Tensor resize_image_with_aten(const Tensor& input, SymIntArrayRef output_size, Filter filter,
                               bool align_corners, ScaleFactors scales, bool antialias) {
-  const auto kernel =
-      filter == Filter::kLinear
-          ? (antialias ? at::cpu::_upsample_bilinear2d_aa_symint : at::cpu::upsample_bilinear2d_symint)
-          : (antialias ? at::cpu::_upsample_bicubic2d_aa_symint : at::cpu::upsample_bicubic2d_symint);
+  const auto kernel = aten_images::kernel(filter == Filter::kCubic, antialias);
   const auto scale = [&](int axis) { return scales ? std::make_optional((*scales)[axis]) : std::nullopt; };
   KernelLog::note("aten uint8 resize", 1);
   return kernel(input, output_size, align_corners, scale(0), scale(1));
@@ -176,8 +170,8 @@ Tensor interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size
 
 namespace {
 
-const auto& forward_op() { return autograd::handle<interpolate>("indexops::interpolate"); }
-const auto& backward_op() { return autograd::handle<interpolate_backward>("indexops::interpolate_backward"); }
+const auto& forward_op() { return handle<interpolate>("indexops::interpolate"); }
+const auto& backward_op() { return handle<interpolate_backward>("indexops::interpolate_backward"); }
 
 Tensor interpolate_autograd(c10::DispatchKeySet keys, const Tensor& input, SymIntArrayRef output_size,
                             std::string_view mode, bool align_corners, ScaleFactors scale_factors,
@@ -226,7 +220,7 @@ Tensor interpolate_backward_autograd(c10::DispatchKeySet keys, const Tensor& gra
 Tensor interpolate_autocast(const Tensor& input, SymIntArrayRef output_size, std::string_view mode,
                             bool align_corners, ScaleFactors scale_factors, bool antialias,
                             std::optional<at::ScalarType> out_dtype) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const WithoutAutocast no_autocast;
   const bool is_half = input.scalar_type() == at::kHalf || input.scalar_type() == at::kBFloat16;
   const bool widens = input.is_cpu() ? mode == "area" && input.dim() == 5 : mode != "area";
   if (is_half && widens && !out_dtype) out_dtype = at::kFloat;

@@ -4,10 +4,10 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/zeros_like.h>
 
-#include "autograd/history.h"
-#include "autograd/mutation.h"
 #include "ops/dtypes.h"
 #include "ops/replacing.h"
+#include "torch_private/mutation.h"
+#include "torch_private/node.h"
 
 namespace indexops {
 namespace {
@@ -171,18 +171,14 @@ using autograd::needs_grad;
 using autograd::tangent_of;
 using autograd::Writes;
 
-const auto& backward_op() { return autograd::handle<masked_fill_backward>("indexops::masked_fill_backward"); }
+const auto& backward_op() { return handle<masked_fill_backward>("indexops::masked_fill_backward"); }
 
 // The forms for a Scalar and for a Tensor value.
-const auto& fill_op(const at::Scalar&) { return autograd::handle<masked_fill>("indexops::masked_fill"); }
-const auto& fill_op(const Tensor&) {
-  return autograd::handle<masked_fill_tensor>("indexops::masked_fill", "Tensor");
-}
-const auto& in_place_op(const at::Scalar&) {
-  return autograd::handle<masked_fill_>("indexops::masked_fill_");
-}
+const auto& fill_op(const at::Scalar&) { return handle<masked_fill>("indexops::masked_fill"); }
+const auto& fill_op(const Tensor&) { return handle<masked_fill_tensor>("indexops::masked_fill", "Tensor"); }
+const auto& in_place_op(const at::Scalar&) { return handle<masked_fill_>("indexops::masked_fill_"); }
 const auto& in_place_op(const Tensor&) {
-  return autograd::handle<masked_fill_tensor_>("indexops::masked_fill_", "Tensor");
+  return handle<masked_fill_tensor_>("indexops::masked_fill_", "Tensor");
 }
 
 // The tensor that carries the value's derivatives, if any. The engine casts gradients, but not between
@@ -207,7 +203,7 @@ Tensor fill_tangent(const Tensor& input, const Tensor& mask, const Tensor& value
   const Tensor& tangent = tangent_of(input);
   if (!value.defined() || !tangent_of(value).defined())
     return tangent.defined() ? backward_op().call(tangent, mask, false) : Tensor();
-  return fill_op(value).call(tangent.defined() ? tangent : at::zeros_like(input._fw_primal(0)), mask,
+  return fill_op(value).call(tangent.defined() ? tangent : at::zeros_like(autograd::primal_of(input)), mask,
                              tangent_of(value));
 }
 
@@ -218,7 +214,7 @@ Tensor masked_fill_autograd(c10::DispatchKeySet keys, const Tensor& input, const
   Tensor output = autograd::below_autograd(fill_op(value), keys, input, mask, value);
   if (const auto attach = fill_history(input, mask, variable, Writes::kNewTensor)) attach(output);
   if (const Tensor tangent = fill_tangent(input, mask, variable); tangent.defined())
-    output._set_fw_grad(tangent, 0, false);
+    autograd::set_tangent(output, tangent);
   return output;
 }
 
@@ -231,7 +227,7 @@ Tensor& masked_fill_in_place_autograd(c10::DispatchKeySet keys, Tensor& input, c
   if (attach) attach(input);
   if (const Tensor tangent = fill_tangent(input, mask, variable); tangent.defined()) {
     tangent_of(input).defined() ? void(tangent_of(input).copy_(tangent))
-                                : input._set_fw_grad(tangent, 0, true);
+                                : autograd::set_tangent(input, tangent, Writes::kFirstInput);
   }
   return input;
 }

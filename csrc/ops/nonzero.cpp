@@ -1,9 +1,10 @@
 #include "ops/nonzero.h"
 
-#include "autograd/mutation.h"
 #include "kernels/nonzero/nonzero.h"
 #include "ops/dtypes.h"
 #include "ops/replacing.h"
+#include "torch_private/memory.h"
+#include "torch_private/mutation.h"
 
 namespace indexops {
 namespace {
@@ -81,13 +82,12 @@ nonzero::Table describe_table(const Tensor& table, const Tensor& input, int64_t 
 // PyTorch.
 void set_rows(const Tensor& table, int64_t rows) {
   const int64_t stride = table.is_cpu() ? rows : std::max<int64_t>(rows, 1);
-  table.unsafeGetTensorImpl()->set_sizes_and_strides(at::IntArrayRef{rows, table.size(1)},
-                                                     at::IntArrayRef{1, stride});
+  memory::reshape(table, {rows, table.size(1)}, {1, stride});
 }
 
 void shrink_columns(const Tensor& table, int64_t rows) {
   set_rows(table, rows);
-  table.storage().set_nbytes(table.nbytes());  // so that saving the table does not save the unused room
+  memory::trim_storage(table);
 }
 
 // Waits for the count, then fills the table that make_table(count) returns.

@@ -5,8 +5,8 @@
 
 #include <c10/util/safe_numerics.h>
 
-#include "autograd/history.h"
 #include "ops/replacing.h"
+#include "torch_private/node.h"
 
 namespace indexops {
 namespace {
@@ -96,8 +96,8 @@ namespace {
 
 template <bool Shuffles>
 Tensor permutation_autograd(c10::DispatchKeySet keys, const Tensor& input, int64_t factor) {
-  const auto& shuffle = autograd::handle<pixel_shuffle>("indexops::pixel_shuffle");
-  const auto& unshuffle = autograd::handle<pixel_unshuffle>("indexops::pixel_unshuffle");
+  const auto& shuffle = handle<pixel_shuffle>("indexops::pixel_shuffle");
+  const auto& unshuffle = handle<pixel_unshuffle>("indexops::pixel_unshuffle");
   const auto &op = Shuffles ? shuffle : unshuffle, &inverse = Shuffles ? unshuffle : shuffle;
   Tensor output = autograd::below_autograd(op, keys, input, factor);
   if (autograd::needs_grad(input)) {

@@ -1,10 +1,8 @@
 // interpolate_cross_entropy and interpolate_argmax.
 #include "kernels/segment/segment.h"
 
-#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
-
-#include "autograd/history.h"
 #include "ops/resize_geometry.h"
+#include "torch_private/node.h"
 
 namespace indexops {
 namespace {
@@ -173,9 +171,7 @@ Tensor loss_backward(const Tensor& grad_output, const Tensor& input, const Tenso
   return grad_input;
 }
 
-const auto& forward_op() {
-  return autograd::handle<loss_forward>("indexops::interpolate_cross_entropy_forward");
-}
+const auto& forward_op() { return handle<loss_forward>("indexops::interpolate_cross_entropy_forward"); }
 
 std::tuple<Tensor, Tensor, Tensor> loss_autograd(c10::DispatchKeySet keys, const Tensor& input,
                                                  const Tensor& target, const OptionalTensor& weight,
@@ -190,7 +186,7 @@ std::tuple<Tensor, Tensor, Tensor> loss_autograd(c10::DispatchKeySet keys, const
                                           ignore_index, reduction, label_smoothing);
   const auto& [loss, notes, divisor] = results;
   if (autograd::needs_grad(input)) {
-    const auto& backward = autograd::handle<loss_backward>("indexops::interpolate_cross_entropy_backward");
+    const auto& backward = handle<loss_backward>("indexops::interpolate_cross_entropy_backward");
     autograd::prepare_history(
         "InterpolateCrossEntropyBackward",
         {{input, backward, {mode, align_corners, ignore_index, reduction, label_smoothing}}},
@@ -206,11 +202,9 @@ std::tuple<Tensor, Tensor, Tensor> loss_autograd(c10::DispatchKeySet keys, const
 Tensor interpolate_cross_entropy(const Tensor& input, const Tensor& target, const OptionalTensor& weight,
                                  std::string_view mode, bool align_corners, int64_t ignore_index,
                                  std::string_view reduction, double label_smoothing) {
-  const auto autocast = input.is_cpu() ? c10::DispatchKey::AutocastCPU : c10::DispatchKey::AutocastCUDA;
-  const bool keeps_dtype = c10::impl::tls_is_dispatch_key_excluded(autocast);
   const Tensor loss = std::get<0>(forward_op().call(input, target, weight, mode, align_corners, ignore_index,
                                                     reduction, label_smoothing));
-  return keeps_dtype ? loss.to(input.scalar_type()) : loss;
+  return is_under_autocast(input) ? loss : loss.to(input.scalar_type());
 }
 
 void register_kernels(torch::Library& m) {
@@ -239,11 +233,9 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
   m.impl("interpolate_argmax", c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
   m.impl("interpolate_cross_entropy", c10::DispatchKey::CompositeImplicitAutograd,
          TORCH_FN(interpolate_cross_entropy));
-  m.impl("interpolate_cross_entropy", c10::DispatchKey::FuncTorchBatchedDecomposition,
-         TORCH_FN(interpolate_cross_entropy));
+  m.impl("interpolate_cross_entropy", kVmapDecompositionKey, TORCH_FN(interpolate_cross_entropy));
   m.impl("interpolate_cross_entropy_forward", c10::DispatchKey::Autograd, TORCH_FN(loss_autograd));
-  m.impl("interpolate_cross_entropy_backward", c10::DispatchKey::Autograd,
-         torch::autograd::autogradNotImplementedFallback());
+  m.impl("interpolate_cross_entropy_backward", c10::DispatchKey::Autograd, autograd::not_differentiable());
 }
 
 INDEXOPS_REGISTER_KERNELS(register_kernels)

@@ -2,9 +2,9 @@
 
 #include <numeric>
 
-#include "autograd/history.h"
-#include "autograd/mutation.h"
 #include "ops/replacing.h"
+#include "torch_private/mutation.h"
+#include "torch_private/node.h"
 
 namespace indexops {
 namespace {
@@ -92,7 +92,7 @@ Tensor& triangle_out(const Tensor& input, SymInt diagonal, Tensor& out) {
 
 template <Triangle Kept>
 const auto& triangle_op() {
-  return autograd::handle<triangle<Kept>>(Kept == Triangle::kUpper ? "indexops::triu" : "indexops::tril");
+  return handle<triangle<Kept>>(Kept == Triangle::kUpper ? "indexops::triu" : "indexops::tril");
 }
 
 template <Triangle Kept>
@@ -114,8 +114,7 @@ Tensor triangle_autograd(c10::DispatchKeySet keys, const Tensor& input, SymInt d
 
 template <Triangle Kept>
 Tensor& triangle_in_place_autograd(c10::DispatchKeySet keys, Tensor& input, SymInt diagonal) {
-  const auto& op =
-      autograd::handle<triangle_<Kept>>(Kept == Triangle::kUpper ? "indexops::triu_" : "indexops::tril_");
+  const auto& op = handle<triangle_<Kept>>(Kept == Triangle::kUpper ? "indexops::triu_" : "indexops::tril_");
   const auto attach = triangle_history<Kept>(input, diagonal, autograd::Writes::kFirstInput);
   autograd::below_autograd(op, keys, input, diagonal);
   if (attach) attach(input);

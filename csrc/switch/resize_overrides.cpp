@@ -29,9 +29,9 @@
 #include <ATen/ops/upsample_trilinear3d_backward_ops.h>
 #include <ATen/ops/upsample_trilinear3d_ops.h>
 
-#include "autograd/history.h"
 #include "ops/interpolate.h"
-#include "switch/overrides.h"
+#include "torch_private/node.h"
+#include "torch_private/overrides.h"
 
 namespace indexops {
 namespace {
@@ -94,7 +94,7 @@ void override_mode(Overrides& overrides, const char* mode, bool antialias = fals
             keys.has_any(c10::DispatchKeySet({c10::DispatchKey::Python, c10::DispatchKey::Tracer}));
         if (!is_half || is_observed || !coordinates.covers(input)) return Tensor();
 
-        return autograd::handle<interpolate>("indexops::interpolate")
+        return handle<interpolate>("indexops::interpolate")
             .call(input, size, mode, coordinates.align_corners, coordinates.scale_factors(), antialias,
                   at::kFloat);
       });

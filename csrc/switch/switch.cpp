@@ -13,7 +13,7 @@
 #include "ops/nonzero.h"
 #include "ops/pixel_shuffle.h"
 #include "ops/triangle.h"
-#include "switch/overrides.h"
+#include "torch_private/overrides.h"
 
 namespace indexops {
 namespace {

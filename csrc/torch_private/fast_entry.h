@@ -1,25 +1,23 @@
-// The Python module. Importing it registers the ops; it also offers a short way into the dispatcher, because
-// torch.ops spends longer on parsing arguments than a small kernel takes.
+// A short way from Python into the dispatcher, because torch.ops spends longer on parsing arguments than a
+// small kernel takes.
+#pragma once
+
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "kernels/common/kernel_log.h"
-#include "switch/switch.h"
-
 namespace indexops {
-namespace {
 
-std::optional<int64_t> plain_int(PyObject* object) {
+inline std::optional<int64_t> plain_int(PyObject* object) {
   if (!PyLong_CheckExact(object)) return std::nullopt;
   int overflow;
   const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
   return overflow ? std::nullopt : std::make_optional(value);
 }
 
-std::optional<double> plain_float(PyObject* object) {
+inline std::optional<double> plain_float(PyObject* object) {
   if (PyFloat_CheckExact(object)) return PyFloat_AS_DOUBLE(object);
   return plain_int(object);
 }
@@ -44,7 +42,7 @@ std::optional<c10::IValue> plain_list(PyObject* object, std::optional<T> (*conve
 }
 
 // Empty for anything but an exact built-in value or a plain tensor.
-std::optional<c10::IValue> plain_value(PyObject* object, const c10::Type& type) {
+inline std::optional<c10::IValue> plain_value(PyObject* object, const c10::Type& type) {
   switch (type.kind()) {
     case c10::TypeKind::TensorType:
       if (THPVariable_CheckExact(object)) return THPVariable_Unpack(object);
@@ -81,11 +79,12 @@ std::optional<c10::IValue> plain_value(PyObject* object, const c10::Type& type) 
 }
 
 // Takes every argument of the schema by position. Returns NotImplemented where torch.ops has to decide.
-PyObject* call_op(PyObject* capsule, PyObject* const* objects, Py_ssize_t count) {
+inline PyObject* call_op(PyObject* capsule, PyObject* const* objects, Py_ssize_t count) {
   HANDLE_TH_ERRORS
   const auto& op = *static_cast<const c10::OperatorHandle*>(PyCapsule_GetPointer(capsule, nullptr));
   const std::vector<c10::Argument>& arguments = op.schema().arguments();
-  if (static_cast<size_t>(count) != arguments.size() || at::impl::torch_function_mode_enabled())
+  if (static_cast<size_t>(count) != arguments.size() || at::impl::torch_function_mode_enabled() ||
+      c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer))
     Py_RETURN_NOTIMPLEMENTED;
   torch::jit::Stack stack;
   stack.reserve(count);
@@ -105,7 +104,7 @@ PyObject* call_op(PyObject* capsule, PyObject* const* objects, Py_ssize_t count)
   END_HANDLE_TH_ERRORS
 }
 
-pybind11::object fast_entry(const std::string& name, const std::string& overload) {
+inline pybind11::object fast_entry(const std::string& name, const std::string& overload) {
   static PyMethodDef method{"call_op", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_op)),
                             METH_FASTCALL};
   const pybind11::capsule op(
@@ -114,18 +113,4 @@ pybind11::object fast_entry(const std::string& name, const std::string& overload
   return pybind11::reinterpret_steal<pybind11::object>(PyCFunction_New(&method, op.ptr()));
 }
 
-}  // namespace
 }  // namespace indexops
-
-PYBIND11_MODULE(_C, module) {
-  module.def("fast_entry", indexops::fast_entry);
-  module.def("set_overrides", indexops::set_overrides);
-  module.def("start_log", indexops::KernelLog::start);
-  module.def("stop_log", [] {
-    const indexops::KernelLog::Record record = indexops::KernelLog::stop();
-    pybind11::list entries;
-    for (const auto& entry : record.entries)
-      entries.append(pybind11::make_tuple(entry.kernel, entry.pack_bytes, entry.sum_bytes));
-    return pybind11::make_tuple(entries, record.workspace_bytes);
-  });
-}

@@ -4,10 +4,12 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/Tensor.h>
-#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
 
 #include <functional>
 #include <vector>
+
+#include "torch_private/dispatch.h"
 
 namespace indexops::autograd {
 
@@ -30,6 +32,11 @@ AttachHistory prepare_history(const char* node_name, std::initializer_list<Adjoi
                               at::ArrayRef<at::Tensor> tensors = {}, c10::SymIntArrayRef sizes = {},
                               Writes writes = Writes::kNewTensor);
 
+// An Autograd kernel whose gradient raises.
+torch::CppFunction not_differentiable();
+
+bool supports_compiled_autograd();
+
 inline bool needs_grad(const at::Tensor& input) {
   return input.requires_grad() && c10::GradMode::is_enabled();
 }
@@ -37,12 +44,19 @@ inline bool needs_grad(const at::Tensor& input) {
 // The forward-mode tangent, or an undefined tensor.
 inline const at::Tensor& tangent_of(const at::Tensor& input) { return input._fw_grad(/*level=*/0); }
 
+inline at::Tensor primal_of(const at::Tensor& input) { return input._fw_primal(/*level=*/0); }
+
+inline void set_tangent(const at::Tensor& output, const at::Tensor& tangent,
+                        Writes writes = Writes::kNewTensor) {
+  output._set_fw_grad(tangent, /*level=*/0, /*is_inplace_op=*/writes == Writes::kFirstInput);
+}
+
 // Forward mode for an op that is linear in its first argument.
 template <class Op, class... Arguments>
 void push_tangent(const at::Tensor& output, const Op& op, const at::Tensor& input,
                   const Arguments&... arguments) {
   if (const at::Tensor& tangent = tangent_of(input); tangent.defined()) {
-    output._set_fw_grad(op.call(tangent, arguments...), /*level=*/0, /*is_inplace_op=*/false);
+    set_tangent(output, op.call(tangent, arguments...));
   }
 }
 
@@ -50,15 +64,6 @@ template <class Op, class... Arguments>
 decltype(auto) below_autograd(const Op& op, c10::DispatchKeySet keys, Arguments&&... arguments) {
   const at::AutoDispatchBelowAutograd guard;
   return op.redispatch(keys & c10::after_autograd_keyset, std::forward<Arguments>(arguments)...);
-}
-
-// The registered op that Kernel implements, for typed calls through the dispatcher.
-template <auto Kernel>
-const auto& handle(const char* name, const char* overload = "") {
-  static const auto op = c10::Dispatcher::singleton()
-                             .findSchemaOrThrow(name, overload)
-                             .typed<std::remove_pointer_t<decltype(Kernel)>>();
-  return op;
 }
 
 }  // namespace indexops::autograd

@@ -1,6 +1,6 @@
-#include "autograd/mutation.h"
+#include "torch_private/mutation.h"
 
-#include "autograd/history.h"
+#include "torch_private/node.h"
 
 namespace indexops::autograd {
 namespace {

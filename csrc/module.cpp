@@ -1,0 +1,22 @@
+// The Python module. Importing it registers the ops.
+#include "kernels/common/kernel_log.h"
+#include "ops/device_call.h"
+#include "switch/switch.h"
+#include "torch_private/fast_entry.h"
+#include "torch_private/node.h"
+
+PYBIND11_MODULE(_C, module) {
+  module.def("fast_entry", indexops::fast_entry);
+  module.def("set_overrides", indexops::set_overrides);
+  module.def("has_kernels_for",
+             [](const std::string& device) { return indexops::has_kernels_for(at::Device(device)); });
+  module.def("supports_compiled_autograd", indexops::autograd::supports_compiled_autograd);
+  module.def("start_log", indexops::KernelLog::start);
+  module.def("stop_log", [] {
+    const indexops::KernelLog::Record record = indexops::KernelLog::stop();
+    pybind11::list entries;
+    for (const auto& entry : record.entries)
+      entries.append(pybind11::make_tuple(entry.kernel, entry.pack_bytes, entry.sum_bytes));
+    return pybind11::make_tuple(entries, record.workspace_bytes);
+  });
+}

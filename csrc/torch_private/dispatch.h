@@ -1,0 +1,41 @@
+// Questions to the dispatcher.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+namespace indexops {
+
+// The registered op that Kernel implements, for typed calls through the dispatcher.
+template <auto Kernel>
+const auto& handle(const char* name, const char* overload = "") {
+  static const auto op = c10::Dispatcher::singleton()
+                             .findSchemaOrThrow(name, overload)
+                             .typed<std::remove_pointer_t<decltype(Kernel)>>();
+  return op;
+}
+
+// Also true inside the fake kernel of a CPU tensor, where is_cpu() is false.
+inline bool stands_for_cpu(const at::Tensor& tensor) {
+  return tensor.key_set().has_backend(c10::BackendComponent::CPUBit);
+}
+
+// Whether a tracer, a dispatch mode or a subclass sees the ops on this tensor, and would notice ours.
+inline bool is_observed(const at::Tensor& tensor) {
+  const c10::DispatchKeySet keys = tensor.key_set() | c10::impl::tls_local_dispatch_key_set().included_;
+  return keys.has_any(c10::DispatchKeySet({c10::DispatchKey::Python, c10::DispatchKey::Tracer}));
+}
+
+inline bool is_under_autocast(const at::Tensor& tensor) {
+  return !c10::impl::tls_is_dispatch_key_excluded(tensor.is_cpu() ? c10::DispatchKey::AutocastCPU
+                                                                  : c10::DispatchKey::AutocastCUDA);
+}
+
+struct WithoutAutocast {
+  c10::impl::ExcludeDispatchKeyGuard guard{c10::autocast_dispatch_keyset};
+};
+
+// vmap runs the kernel under this key as it is, for an op that is made of others.
+constexpr auto kVmapDecompositionKey = c10::DispatchKey::FuncTorchBatchedDecomposition;
+
+}  // namespace indexops
