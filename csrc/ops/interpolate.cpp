@@ -82,7 +82,23 @@ void resize_into(const Tensor& target, const Tensor& source, const ResizeGeometr
              /*picks=*/is_forward && geometry.is_nearest());
 }
 
-// On the CPU, uint8 images are resized in fixed point, and PyTorch's own kernel defines the bits.
+// On the CPU, uint8 images are resized in fixed point.
+bool is_cpu_image(const Tensor& input, at::ScalarType result_dtype, Filter filter) {
+  return stands_for_cpu(input) && result_dtype == at::kByte && input.dim() == 4 && filter >= Filter::kLinear;
+}
+
+// Later releases also recognise hwc.permute(2, 0, 1)[None], whose batch stride fits no layout.
+bool image_is_channels_last(const Tensor& image) {
+  if (looks_channels_last(image)) return true;
+  if (!aten_images::kIgnoresSingleBatchStride || !TORCH_GUARD_OR_FALSE(image.sym_size(0).sym_eq(1)))
+    return false;
+  c10::SymDimVector strides(image.sym_strides());
+  strides[0] = 1;
+  for (const int axis : {1, 2, 3}) strides[0] = strides[0].max(strides[axis] * image.sym_size(axis));
+  return c10::is_channels_last_strides_2d<SymInt>(image.sym_sizes(), strides);
+}
+
+// PyTorch's own kernel defines the bits.
 Tensor resize_image_with_aten(const Tensor& input, SymIntArrayRef output_size, Filter filter,
                               bool align_corners, ScaleFactors scales, bool antialias) {
   const auto kernel = aten_images::kernel(filter == Filter::kCubic, antialias);
@@ -95,11 +111,12 @@ Tensor resize_image_with_aten(const Tensor& input, SymIntArrayRef output_size, F
 // lanczos, and it misreads the rows of a result that is one pixel wide.
 Tensor resize_image_in_fixed_point(const Tensor& input, SymIntArrayRef output_size,
                                    const ResizeGeometry& geometry) {
-  const bool channels_last = looks_channels_last(input);
+  const bool channels_last = image_is_channels_last(input);
   // Allocated first, so that an absurd size fails before the first pass.
   const Tensor output = allocate_resized(input, output_size, at::kByte, channels_last);
   const auto rules = geometry.rules(at::kDouble);
-  Tensor image = input.contiguous(input.suggest_memory_format());
+  Tensor image =
+      input.contiguous(channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous);
   for (const int axis : {3, 2}) {
     const resize::AxisMap map{rules[axis - 1], false};
     if (map.is_identity()) continue;
@@ -138,14 +155,15 @@ Tensor interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_
       geometry.is_nearest() || element_type_of(input.scalar_type()), "interpolate: mode '", mode,
       "' expected a uint8, float16, bfloat16, float32 or float64 input, got ", input.scalar_type());
   const at::ScalarType dtype = result_dtype("interpolate", input, out_dtype);
-  if (input.is_cpu() && dtype == at::kByte && input.dim() == 4 && input.numel() > 0 &&
-      filter >= Filter::kLinear) {
+  const bool is_image = is_cpu_image(input, dtype, filter);
+  if (is_image && needs_kernel(input)) {
     if (filter > Filter::kCubic || output_size[1] == 1)
       return resize_image_in_fixed_point(input, output_size, geometry);
     return resize_image_with_aten(input, output_size, filter, align_corners, scale_factors, antialias);
   }
-  Tensor output =
-      allocate_resized(input, output_size, dtype, output_is_channels_last(input, filter == Filter::kArea));
+  Tensor output = allocate_resized(
+      input, output_size, dtype,
+      is_image ? image_is_channels_last(input) : output_is_channels_last(input, filter == Filter::kArea));
   if (needs_kernel(output)) resize_into(output, input, geometry, Direction::kForward);
   return output;
 }
