@@ -27,7 +27,7 @@ Tensor with_huge_pages(Tensor tensor) {
 
 }  // namespace
 
-Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device, Layout layout) {
+c10::SymDimVector dense_strides(SymIntArrayRef sizes, Layout layout) {
   const int64_t rank = sizes.size();
   c10::SymDimVector strides(rank);
   SymInt stride = 1;
@@ -40,6 +40,11 @@ Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device, L
   for (int64_t axis = rank - 1; axis >= 0; --axis) {
     if (axis != fastest) place(axis);
   }
+  return strides;
+}
+
+Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device, Layout layout) {
+  const c10::SymDimVector strides = dense_strides(sizes, layout);
   if (device.is_meta()) return at::empty_strided_symint(sizes, strides, at::device(device).dtype(dtype));
   const auto plain_sizes = c10::asIntArrayRefUnchecked(sizes),
              plain_strides = c10::asIntArrayRefUnchecked(strides);

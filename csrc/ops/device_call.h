@@ -28,6 +28,8 @@ enum class Layout {
   kColumnMajor,   // of a matrix
 };
 
+c10::SymDimVector dense_strides(SymIntArrayRef sizes, Layout layout);
+
 // A result that a kernel fills completely, so deterministic mode has no need to fill it first. Sizes may be
 // symbolic on the meta device, which lets each op serve as its own fake kernel.
 Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,

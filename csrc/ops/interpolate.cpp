@@ -28,10 +28,13 @@ bool gradient_is_channels_last(const Tensor& grad_output, Filter filter) {
 }
 
 Tensor allocate_resized(const Tensor& source, SymIntArrayRef spatial_size, at::ScalarType dtype,
-                        bool channels_last) {
+                        bool channels_last, const Tensor& out = {}) {
   c10::SymDimVector sizes{source.sym_size(0), source.sym_size(1)};
   sizes.append(spatial_size.begin(), spatial_size.end());
-  return allocate(sizes, dtype, source.device(), channels_last ? Layout::kChannelsLast : Layout::kRowMajor);
+  const Layout layout = channels_last ? Layout::kChannelsLast : Layout::kRowMajor;
+  const bool reuses = out.defined() && out.sym_sizes() == SymIntArrayRef(sizes) &&
+                      out.sym_strides() == SymIntArrayRef(dense_strides(sizes, layout));
+  return reuses ? out : allocate(sizes, dtype, source.device(), layout);
 }
 
 void run_kernel(const Tensor& source, const Tensor& target, const AxisRules& rules, Direction direction,
@@ -146,8 +149,9 @@ at::ScalarType result_dtype(const char* op, const Tensor& source, std::optional<
 
 }  // namespace
 
-Tensor interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_view mode, bool align_corners,
-                   ScaleFactors scale_factors, bool antialias, std::optional<at::ScalarType> out_dtype) {
+Tensor interpolate_into(const Tensor& out, const Tensor& input, SymIntArrayRef output_size,
+                        std::string_view mode, bool align_corners, ScaleFactors scale_factors, bool antialias,
+                        std::optional<at::ScalarType> out_dtype) {
   const ResizeGeometry geometry("interpolate", input, spatial_size_of(input), output_size, mode,
                                 align_corners, scale_factors, antialias);
   const Filter filter = geometry.filter();
@@ -163,14 +167,16 @@ Tensor interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_
   }
   Tensor output = allocate_resized(
       input, output_size, dtype,
-      is_image ? image_is_channels_last(input) : output_is_channels_last(input, filter == Filter::kArea));
+      is_image ? image_is_channels_last(input) : output_is_channels_last(input, filter == Filter::kArea),
+      out);
   if (needs_kernel(output)) resize_into(output, input, geometry, Direction::kForward);
   return output;
 }
 
-Tensor interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size, std::string_view mode,
-                            bool align_corners, ScaleFactors scale_factors, bool antialias,
-                            std::optional<at::ScalarType> out_dtype, std::optional<bool> channels_last) {
+Tensor interpolate_backward_into(const Tensor& out, const Tensor& grad_output, SymIntArrayRef input_size,
+                                 std::string_view mode, bool align_corners, ScaleFactors scale_factors,
+                                 bool antialias, std::optional<at::ScalarType> out_dtype,
+                                 std::optional<bool> channels_last) {
   const ResizeGeometry geometry("interpolate_backward", grad_output, input_size, spatial_size_of(grad_output),
                                 mode, align_corners, scale_factors, antialias);
   INDEXOPS_CHECK_NOT_IMPLEMENTED(
@@ -179,7 +185,7 @@ Tensor interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size
       grad_output.scalar_type());
   Tensor grad_input = allocate_resized(
       grad_output, input_size, result_dtype("interpolate_backward", grad_output, out_dtype),
-      channels_last ? *channels_last : gradient_is_channels_last(grad_output, geometry.filter()));
+      channels_last ? *channels_last : gradient_is_channels_last(grad_output, geometry.filter()), out);
   if (!needs_kernel(grad_input)) return grad_input;
   if (grad_output.numel() == 0) return grad_input.zero_();
   resize_into(grad_input, grad_output, geometry, Direction::kBackward);
@@ -187,6 +193,18 @@ Tensor interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size
 }
 
 namespace {
+
+Tensor interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_view mode, bool align_corners,
+                   ScaleFactors scale_factors, bool antialias, std::optional<at::ScalarType> out_dtype) {
+  return interpolate_into({}, input, output_size, mode, align_corners, scale_factors, antialias, out_dtype);
+}
+
+Tensor interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size, std::string_view mode,
+                            bool align_corners, ScaleFactors scale_factors, bool antialias,
+                            std::optional<at::ScalarType> out_dtype, std::optional<bool> channels_last) {
+  return interpolate_backward_into({}, grad_output, input_size, mode, align_corners, scale_factors, antialias,
+                                   out_dtype, channels_last);
+}
 
 const auto& forward_op() { return handle<interpolate>("indexops::interpolate"); }
 const auto& backward_op() { return handle<interpolate_backward>("indexops::interpolate_backward"); }
@@ -251,6 +269,12 @@ void register_kernels(torch::Library& m) {
 }
 
 }  // namespace
+
+Tensor dispatch_interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_view mode,
+                            bool align_corners, ScaleFactors scale_factors, bool antialias,
+                            std::optional<at::ScalarType> out_dtype) {
+  return forward_op().call(input, output_size, mode, align_corners, scale_factors, antialias, out_dtype);
+}
 
 TORCH_LIBRARY_FRAGMENT(indexops, m) {
   define(m,

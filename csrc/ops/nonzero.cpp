@@ -186,8 +186,6 @@ Tensor nonzero_static(const Tensor& input, SymInt size, int64_t fill_value) {
   return table;
 }
 
-namespace {
-
 Tensor& nonzero_static_out(const Tensor& input, SymInt size, int64_t fill_value, Tensor& out) {
   check_rows("nonzero_static", "size", input, size);
   check_table("nonzero_static", out, input, at::kLong);
@@ -195,6 +193,8 @@ Tensor& nonzero_static_out(const Tensor& input, SymInt size, int64_t fill_value,
   list_first(input, fill_value, out, {});
   return out;
 }
+
+namespace {
 
 std::tuple<Tensor, Tensor> nonzero_bounded(const Tensor& input, SymInt max_count, int64_t fill_value,
                                            at::ScalarType dtype) {

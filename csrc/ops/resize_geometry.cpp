@@ -167,6 +167,22 @@ AxisRules ResizeGeometry::rules(at::ScalarType dtype) const {
   return rules;
 }
 
+bool nearest_depends_on_layout(const Tensor& input, SymIntArrayRef output_size, std::string_view mode,
+                               ScaleFactors scale_factors) {
+  const auto rules = [&](std::string_view name) {
+    return ResizeGeometry("interpolate", input, spatial_size_of(input), output_size, name, false,
+                          scale_factors, false)
+        .rules(input.scalar_type());
+  };
+  const AxisRules own = rules(mode), other = rules(with_variant(mode, Variant::kChannelsLast));
+  for (int axis = 0; axis < resize::kAxes; ++axis) {
+    for (int output = 0; output < own[axis].output_size; ++output) {
+      if (own[axis].nearest(output) != other[axis].nearest(output)) return true;
+    }
+  }
+  return false;
+}
+
 resize::Operand resize_operand(const Tensor& tensor, void* data) {
   const auto sizes = tensor.sizes(), strides = tensor.strides();
   // The stride of an axis of size 1 is arbitrary, and must not cost the kernels their alignment.

@@ -17,6 +17,10 @@ enum class Variant {
   kDecomposed,  // the Python code that deterministic mode runs on CUDA
 };
 
+// Whether PyTorch's CPU kernels would pick other samples from this input if it were channels-last.
+bool nearest_depends_on_layout(const Tensor& input, SymIntArrayRef output_size, std::string_view mode,
+                               ScaleFactors scale_factors);
+
 // `mode`, with the suffix that the gradients of a resize of `input` need, if any.
 std::string mode_for_gradients(std::string_view mode, const Tensor& input);
 std::string with_variant(std::string_view mode, Variant variant);

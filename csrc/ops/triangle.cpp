@@ -68,13 +68,6 @@ Tensor& triangle_(Tensor& input, SymInt diagonal) {
   return input;
 }
 
-template Tensor triangle<Triangle::kUpper>(const Tensor&, SymInt);
-template Tensor triangle<Triangle::kLower>(const Tensor&, SymInt);
-template Tensor& triangle_<Triangle::kUpper>(Tensor&, SymInt);
-template Tensor& triangle_<Triangle::kLower>(Tensor&, SymInt);
-
-namespace {
-
 template <Triangle Kept>
 Tensor& triangle_out(const Tensor& input, SymInt diagonal, Tensor& out) {
   check_matrices(kName<Kept>, input);
@@ -89,6 +82,15 @@ Tensor& triangle_out(const Tensor& input, SymInt diagonal, Tensor& out) {
   }
   return out;
 }
+
+template Tensor triangle<Triangle::kUpper>(const Tensor&, SymInt);
+template Tensor triangle<Triangle::kLower>(const Tensor&, SymInt);
+template Tensor& triangle_<Triangle::kUpper>(Tensor&, SymInt);
+template Tensor& triangle_<Triangle::kLower>(Tensor&, SymInt);
+template Tensor& triangle_out<Triangle::kUpper>(const Tensor&, SymInt, Tensor&);
+template Tensor& triangle_out<Triangle::kLower>(const Tensor&, SymInt, Tensor&);
+
+namespace {
 
 template <Triangle Kept>
 const auto& triangle_op() {

@@ -13,4 +13,7 @@ Tensor triangle(const Tensor& input, SymInt diagonal);
 template <Triangle Kept>
 Tensor& triangle_(Tensor& input, SymInt diagonal);
 
+template <Triangle Kept>
+Tensor& triangle_out(const Tensor& input, SymInt diagonal, Tensor& out);
+
 }  // namespace indexops

@@ -1,51 +1,66 @@
-// Puts our kernels in the place of aten's in the dispatcher, for as long as an Overrides object lives.
+// Puts our kernels in the place of aten's in the dispatcher, and back.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include <deque>
 #include <mutex>
 
 #include "kernels/common/refusal.h"
+#include "ops/dtypes.h"
 
 namespace indexops {
 
-template <class AtenOp, c10::DispatchKey Key, class Ours, class Signature = typename AtenOp::schema>
-class Override;
+// One entry of the dispatcher's table: an op under one key.
+class KernelSlot {
+ public:
+  KernelSlot(c10::OperatorHandle op, c10::DispatchKey key, torch::CppFunction (*make_ours)())
+      : op_(op), key_(key), make_ours_(make_ours) {}
+
+  void hold_ours(bool on);
+
+  // Calls the kernel that the slot would hold without ours.
+  at::Tensor call_displaced(c10::DispatchKeySet keys, torch::jit::Stack stack);
+
+ private:
+  std::shared_ptr<const c10::SafeKernelFunction> displaced();
+  void register_ours();
+
+  c10::OperatorHandle op_;
+  c10::DispatchKey key_;
+  torch::CppFunction (*make_ours_)();
+  std::mutex mutex_;
+  std::optional<torch::Library> registration_;
+  std::shared_ptr<const c10::SafeKernelFunction> displaced_;
+};
+
+template <class AtenOp, class Ours, class Signature = typename AtenOp::schema>
+struct Override;
 
 // Ours declines a call, having changed nothing, by a Refusal or an undefined result. The displaced kernel
 // then takes it, so that calls we do not cover still work and bad ones fail in PyTorch's words.
 //
 // The dispatcher rewrites its table without a lock. All state is static, as it is in aten's own kernels, so
 // that a call on another thread meanwhile reaches a working kernel whichever half of an entry it reads.
-template <class AtenOp, c10::DispatchKey Key, class Ours, class Return, class... Arguments>
-class Override<AtenOp, Key, Ours, Return(Arguments...)> {
- public:
-  static void install(torch::Library& library, Ours ours) {
-    const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(AtenOp::name, AtenOp::overload_name);
-    if (!ours_) ours_.emplace(ours);
-    auto displaced = std::make_shared<const c10::SafeKernelFunction>(op.getComputedKernelForDispatchKey(Key));
-    {
-      const std::lock_guard<std::mutex> lock(mutex_);
-      displaced_ = std::move(displaced);
-    }
-    library.impl(c10::toString(op.operator_name()).c_str(), Key, TORCH_FN(call));
-  }
+template <class AtenOp, class Ours, class Return, class... Arguments>
+struct Override<AtenOp, Ours, Return(Arguments...)> {
+  static inline std::optional<Ours> ours;
+  static inline KernelSlot *cpu_slot, *cuda_slot;
 
- private:
+  static torch::CppFunction make_kernel() { return torch::CppFunction(TORCH_FN(call)); }
+
   static Return call(c10::DispatchKeySet keys, Arguments... arguments) {
     at::Tensor result;
     try {
-      if ((is_plain(arguments) && ...)) result = (*ours_)(arguments...);
+      if ((is_plain(arguments) && ...)) result = (*ours)(arguments...);
     } catch (const Refusal&) {
       // PyTorch decides below.
     }
     if (!result.defined()) {
-      const auto kernel = displaced();
-      torch::jit::Stack stack{c10::IValue(arguments)...};
-      kernel->callBoxed(kernel->opHandle(), keys, &stack);
-      result = std::move(stack[0]).toTensor();
+      KernelSlot* const slot = keys.has_backend(c10::BackendComponent::CUDABit) ? cuda_slot : cpu_slot;
+      result = slot->call_displaced(keys, {c10::IValue(arguments)...});
     }
     if constexpr (std::is_reference_v<Return>) {
       return std::get<at::Tensor&>(std::tuple<Arguments&...>(arguments...));
@@ -54,11 +69,7 @@ class Override<AtenOp, Key, Ours, Return(Arguments...)> {
     }
   }
 
-  static std::shared_ptr<const c10::SafeKernelFunction> displaced() {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    return displaced_;
-  }
-
+ private:
   // Named tensors, which only some releases have, need PyTorch's kernel to carry the names over.
   template <class T>
   static auto has_names(const T& tensor, int) -> decltype(tensor.has_names()) {
@@ -70,34 +81,57 @@ class Override<AtenOp, Key, Ours, Return(Arguments...)> {
   }
   template <class T>
   static bool is_plain(const T& argument) {
-    return !has_names(argument, 0);
+    if constexpr (std::is_same_v<T, at::Tensor>)
+      return !has_names(argument, 0) && is_known(argument.scalar_type());
+    return true;
   }
-
-  static inline std::optional<Ours> ours_;
-  static inline std::mutex mutex_;
-  static inline std::shared_ptr<const c10::SafeKernelFunction> displaced_;
 };
 
+// AtenOp is one of the structs in aten_ops.h.
 class Overrides {
  public:
-  // AtenOp is one of the structs in at::_ops, which carry an op's name and C++ signature.
-  template <class AtenOp, c10::DispatchKey Key, class Ours>
-  void add_for(Ours ours) {
-    Override<AtenOp, Key, Ours>::install(library_, ours);
-  }
-
+  // Below autograd, on each device for which PyTorch has the op.
   template <class AtenOp, class Ours>
   void add(Ours ours) {
-    add_for<AtenOp, c10::DispatchKey::CPU>(ours);
+    using Kernel = Override<AtenOp, Ours>;
+    Kernel::ours.emplace(ours);
+    Kernel::cpu_slot = add_slot(find<AtenOp>(), c10::DispatchKey::CPU, Kernel::make_kernel);
 #ifdef INDEXOPS_WITH_CUDA
-    add_for<AtenOp, c10::DispatchKey::CUDA>(ours);
+    Kernel::cuda_slot = add_slot(find<AtenOp>(), c10::DispatchKey::CUDA, Kernel::make_kernel);
 #endif
   }
 
- private:
-  torch::Library library_{torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__};
-};
+  // Instead of autocast's casts, if it makes any for this op.
+  template <class AtenOp, class Ours>
+  void add_at_cuda_autocast(Ours ours) {
+    if (find<AtenOp>().hasKernelForDispatchKey(c10::DispatchKey::AutocastCUDA))
+      add_at<AtenOp>(c10::DispatchKey::AutocastCUDA, ours);
+  }
 
-void override_resizing(Overrides& overrides);
+  // Instead of PyTorch's autograd node.
+  template <class AtenOp, class Ours>
+  void add_at_cpu_autograd(Ours ours) {
+    add_at<AtenOp>(c10::DispatchKey::AutogradCPU, ours);
+  }
+
+  void turn(bool on);
+
+ private:
+  template <class AtenOp>
+  static c10::OperatorHandle find() {
+    return c10::Dispatcher::singleton().findSchemaOrThrow(AtenOp::name, AtenOp::overload_name);
+  }
+
+  template <class AtenOp, class Ours>
+  void add_at(c10::DispatchKey key, Ours ours) {
+    using Kernel = Override<AtenOp, Ours>;
+    Kernel::ours.emplace(ours);
+    Kernel::cpu_slot = Kernel::cuda_slot = add_slot(find<AtenOp>(), key, Kernel::make_kernel);
+  }
+
+  KernelSlot* add_slot(c10::OperatorHandle op, c10::DispatchKey key, torch::CppFunction (*make_ours)());
+
+  std::deque<KernelSlot> slots_;
+};
 
 }  // namespace indexops
