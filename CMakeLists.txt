@@ -7,11 +7,11 @@ set(Python_FIND_STRATEGY LOCATION)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 
 execute_process(
-  COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/torch_indexops/_recipe.py ${PROJECT_BINARY_DIR}
-  OUTPUT_FILE ${PROJECT_BINARY_DIR}/recipe.cmake COMMAND_ERROR_IS_FATAL ANY)
-include(${PROJECT_BINARY_DIR}/recipe.cmake)
+  COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/torch_indexops/_build/standalone.py cmake ${PROJECT_BINARY_DIR}
+  OUTPUT_FILE ${PROJECT_BINARY_DIR}/settings.cmake COMMAND_ERROR_IS_FATAL ANY)
+include(${PROJECT_BINARY_DIR}/settings.cmake)
 # The binary's name is a hash of the sources and of PyTorch's version, so a change to either has to configure again.
-file(GLOB_RECURSE inputs CONFIGURE_DEPENDS csrc/* torch_indexops/_recipe.py)
+file(GLOB_RECURSE inputs CONFIGURE_DEPENDS csrc/* torch_indexops/_build/*.py)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${inputs} ${INDEXOPS_TORCH_VERSION_FILE})
 
 set(CMAKE_CXX_STANDARD 20)

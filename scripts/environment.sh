@@ -8,8 +8,9 @@ use_python_with() {
 import importlib.util, runpy, sys
 assert all(map(importlib.util.find_spec, sys.argv[1:]))
 import torch
-recipe = runpy.run_path("torch_indexops/_recipe.py")
-assert torch.__version__ >= "2.11" and (not recipe["Recipe"].for_this_machine().architectures or recipe["find_toolkit"]())'
+assert torch.__version__ >= "2.11"
+sys.argv[1:] = ["toolkit"]
+runpy.run_path("torch_indexops/_build/standalone.py", run_name="__main__")'
   python3 -c "$probe" $modules 2>/dev/null && return
   [ -x .venv/bin/python3 ] || python3 -m venv .venv
   export PATH="$PWD/.venv/bin:$PATH"

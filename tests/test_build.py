@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from torch_indexops import _recipe
-from torch_indexops._extension import extension
+from torch_indexops._build.loader import extension
 
 ROOT = Path(__file__).resolve().parent.parent
 

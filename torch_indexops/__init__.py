@@ -1,6 +1,6 @@
 """Drop-in replacements for PyTorch's indexing ops that run at the speed of a memory copy."""
 
-from . import _batching, _lazy_sharding, nn  # noqa: F401 (the first two register rules)
+from . import _batching, _sharding, nn  # noqa: F401 (the first two register rules)
 from ._explain import Explanation, explain
 from ._nonzero import nonzero, nonzero_bounded, nonzero_static
 from ._replace import masked_fill, masked_fill_, pixel_shuffle, pixel_unshuffle, tril, tril_, triu, triu_

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _extension  # noqa: F401 (defines the ops)
+from ._build import loader  # noqa: F401 (defines the ops)
+from ._torch_private import schema_of
 
 ops = torch.ops.indexops
 BatchAxes = tuple[int | None, ...]
@@ -49,7 +50,7 @@ def _aligned(tensors: tuple[Any, ...], axes: BatchAxes) -> list[Any]:
 
 def _fill(op: Any, info: Any, axes: BatchAxes, *arguments: Any) -> tuple[Tensor, int]:
     input, mask, *rest = _aligned(arguments, axes)
-    in_place = op._schema.is_mutable
+    in_place = schema_of(op).is_mutable
     if in_place and axes[0] is None:
         raise RuntimeError(f"{op}: expected the input to be batched, since the mask or the value is")
     if in_place and input.dim() != arguments[0].dim():

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ._extension import extension
+from ._build.loader import extension
+from ._torch_private import schema_of
 
 _PLAIN_TYPES: dict[str, type | tuple[type, ...]] = {"str": str, "dtype": (torch.dtype, type(None))}
 
@@ -49,8 +50,8 @@ def _checked(op: str, name: str, kind: str, value: Any) -> Any:
 def entry(name: str, overload: str = "") -> Callable[..., Tensor]:
     """A function that calls ``torch.ops.indexops.<name>``, given every argument of its schema by position."""
     op = getattr(getattr(torch.ops.indexops, name), overload or "default")
-    parameters = tuple((argument.name, _kind(argument)) for argument in op._schema.arguments)
-    keywords = tuple(argument.name for argument in op._schema.arguments if argument.kwarg_only)
+    parameters = tuple((argument.name, _kind(argument)) for argument in schema_of(op).arguments)
+    keywords = tuple(argument.name for argument in schema_of(op).arguments if argument.kwarg_only)
     positional = len(parameters) - len(keywords)
     fast = extension.fast_entry(f"indexops::{name}", overload)
 

@@ -6,8 +6,8 @@ resize modes, wherever that is the very map of which our backward is the transpo
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,16 +15,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch._dynamo
 import torch.nn.functional as F
 from torch import Tensor
-from torch._inductor import config
-from torch._inductor.custom_graph_pass import CustomGraphPass
-from torch._prims_common import suggest_memory_format
-from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from ._build.loader import extension
+from ._resize import MODES, covers
+from ._torch_private import add_inductor_pass, aten_resizes, is_transformed, is_wrapper_subclass, memory_format_of
+
 _MAX_DOUBLINGS = 6
+_MAX_FLOAT_AXIS_SIZE = 1 << 16  # on longer axes our coordinates are exact, and Inductor's are not
 
 
 @dataclass
@@ -35,6 +35,11 @@ class _Resize:
     align_corners: bool | None = None
     scales: Any = None
     antialias: bool = False
+
+    def is_known(self) -> bool:
+        scales = self.scales if isinstance(self.scales, Sequence) else [] if self.scales is None else [self.scales]
+        numbers = (int, float, torch.SymInt, torch.SymFloat)
+        return self.mode in MODES and all(isinstance(scale, numbers) for scale in scales)
 
     def arguments(self, rank: int) -> tuple[str, bool, list[float] | None, bool]:
         scales = self.scales if self.scales is None or isinstance(self.scales, Sequence) else [self.scales] * rank
@@ -48,11 +53,17 @@ class _Resize:
     def inductor_forward_is_better(self) -> bool:
         return self.mode.startswith("nearest") or (self.mode in ("linear", "bilinear") and not self.antialias)
 
+    def may_take_a_shortcut(self, inputs: Sequence[int], outputs: Sequence[int]) -> bool:
+        """Whether eager PyTorch may copy an axis that a scale leaves at its size. Inductor never does."""
+        axes = zip(self.arguments(len(inputs))[2] or [1.0] * len(inputs), inputs, outputs, strict=True)
+        return any(1 < scale < 2 and not statically_known_true(m > n) for scale, n, m in axes)
+
     def inductor_forward_is_our_map(self, inputs: Sequence[int], outputs: Sequence[int]) -> bool:
-        scales = self.arguments(len(inputs))[2] or [1.0] * len(inputs)
-        if not self.mode.startswith("nearest"):  # it lacks the shortcut for an axis that a scale leaves as it is
-            axes = zip(scales, inputs, outputs, strict=True)
-            return all(not 1 < scale < 2 or statically_known_true(m > n) for scale, n, m in axes)
+        if not all(statically_known_true(size <= _MAX_FLOAT_AXIS_SIZE) for size in (*inputs, *outputs)):
+            return False
+        if not self.mode.startswith("nearest"):
+            return not self.may_take_a_shortcut(inputs, outputs)
+        scales = self.arguments(len(inputs))[2] or []
         # Only a power of two leaves no room for rounding the coordinate differently.
         return all(scale % 1 == 0 for scale in scales) and all(
             any(statically_known_true(m == n * 2**power) for power in range(_MAX_DOUBLINGS))
@@ -73,15 +84,16 @@ class _TheirForwardOurBackward(torch.autograd.Function):
 
 def _resize(call: Callable[[Tensor], Tensor], input: Tensor, resize: _Resize | None) -> Tensor:
     """Runs while the graph is traced, in the place of `call(input)`."""
-    if resize is None or input.device.type not in ("cpu", "cuda") or not input.is_floating_point():
+    if resize is None or not resize.is_known() or is_wrapper_subclass(input) or not covers(input):
         return call(input)
     with torch.no_grad():
         expected = call(input)  # for its shape, dtype and layout; as dead code it is dropped
     inputs, outputs = input.shape[2:], expected.shape[2:]
     if resize.mode == "area" and all(statically_known_true(size == 1) for size in outputs):
         return call(input)  # a plain mean
-    is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    if is_transformed or not (
+    if input.is_cuda and torch.are_deterministic_algorithms_enabled() and resize.may_take_a_shortcut(inputs, outputs):
+        return call(input)  # whether eager PyTorch takes it then depends on the release
+    if is_transformed() or not (
         resize.inductor_forward_is_better() and resize.inductor_forward_is_our_map(inputs, outputs)
     ):
         output = torch.ops.indexops.interpolate(input, outputs, *resize.arguments(len(inputs)), expected.dtype)
@@ -89,7 +101,7 @@ def _resize(call: Callable[[Tensor], Tensor], input: Tensor, resize: _Resize | N
         output = _TheirForwardOurBackward.apply(input, call, resize)
     else:
         return call(input)
-    result: Tensor = output.contiguous(memory_format=suggest_memory_format(expected))
+    result: Tensor = output.contiguous(memory_format=memory_format_of(expected))
     return result
 
 
@@ -105,16 +117,30 @@ def _read_interpolate(
     return _Resize(mode, align_corners, None if recompute_scale_factor or mode == "area" else scale_factor, antialias)
 
 
-def _read_pooling(rank: int, input: Tensor, output_size: Any) -> _Resize | None:
+def _read_pooling(rank: int, /, input: Tensor, output_size: Any) -> _Resize | None:
     return _Resize("area") if input.dim() == rank + 2 else None
 
 
-def _read_aten(mode: str, antialias: bool, input: Tensor, *args: Any, **kwargs: Any) -> _Resize | None:
-    """The arguments are the size, align_corners if the mode has it, and the scales: as a list, or else one by one."""
-    corners, scales = (None, args[1:]) if mode.startswith("nearest") else (args[1:2] == (True,), args[2:])
-    if kwargs or any(isinstance(scale, float) for scale in scales):
+def _read_smooth(
+    mode: str,
+    antialias: bool,
+    /,
+    input: Tensor,
+    output_size: Any,
+    align_corners: bool,
+    scale_factors: Any = None,
+    *more: Any,
+) -> _Resize | None:
+    """Some overloads take the scales as a list, and others one by one."""
+    if not isinstance(scale_factors, Sequence | None) or any(scale is not None for scale in more):
         return None
-    return _Resize(mode, corners, scales[0] if scales else None, antialias)
+    return _Resize(mode, align_corners, scale_factors, antialias)
+
+
+def _read_nearest(
+    mode: str, /, input: Tensor, output_size: Any, scale_factors: Any = None, *more: Any
+) -> _Resize | None:
+    return _read_smooth(mode, False, input, output_size, False, scale_factors, *more)
 
 
 def _spellings() -> Iterator[tuple[Callable[..., Tensor], Callable[..., _Resize | None]]]:
@@ -122,64 +148,44 @@ def _spellings() -> Iterator[tuple[Callable[..., Tensor], Callable[..., _Resize 
     aten = torch.ops.aten
     yield from dict.fromkeys([F.interpolate, F.upsample, F.upsample_nearest], _read_interpolate).items()
     yield F.upsample_bilinear, partial(_read_interpolate, mode="bilinear", align_corners=True)
-    modes = {
-        f"upsample_{mode}{rank}d": mode
-        for mode, rank in [("linear", 1), ("bilinear", 2), ("trilinear", 3), ("bicubic", 2)]
-    }
     for rank in (1, 2, 3):
-        modes |= {f"upsample_nearest{rank}d": "nearest", f"_upsample_nearest_exact{rank}d": "nearest-exact"}
         pooling = f"adaptive_avg_pool{rank}d"
         for function in (getattr(F, pooling), getattr(aten, pooling), getattr(aten, pooling).default):
             yield function, partial(_read_pooling, rank)
-    for name, mode in (modes | {"_upsample_bilinear2d_aa": "bilinear", "_upsample_bicubic2d_aa": "bicubic"}).items():
-        packet = getattr(aten, name)
-        for function in (getattr(torch._C._nn, name), packet, packet.vec, packet.default):
-            yield function, partial(_read_aten, mode, name.endswith("_aa"))
+    for function, mode, antialias in aten_resizes():
+        is_nearest = mode.startswith("nearest")
+        yield function, partial(_read_nearest, mode) if is_nearest else partial(_read_smooth, mode, antialias)
 
 
 _SPELLINGS = list(_spellings())
 _INDICES = {id(function): index for index, (function, _) in enumerate(_SPELLINGS)}
-_SOURCE_HASH = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 
 
-def routed(index: int, /, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+def routed(index: int, /, *args: Any, **kwargs: Any) -> Tensor:
     function, read = _SPELLINGS[index]
-    return _resize(lambda x: function(x, *args, **kwargs), input, read(input, *args, **kwargs))
-
-
-class _RouteResizes(CustomGraphPass):
-    def __init__(self, earlier: Any) -> None:
-        self.earlier = [] if earlier is None else list(earlier) if isinstance(earlier, Sequence) else [earlier]
-        self.active = True
-
-    def __call__(self, graph: torch.fx.Graph) -> None:
-        for earlier in self.earlier:
-            earlier(graph)
-        for node in graph.nodes:
-            if self.active and node.op == "call_function" and id(node.target) in _INDICES:
-                node.args = (_INDICES[id(node.target)], *node.args)
-                node.target = routed
-
-    def uuid(self) -> Any:
-        earlier = [getattr(custom, "uuid", lambda: None)() for custom in self.earlier]
-        if None in earlier:
-            return None
-        return repr((_SOURCE_HASH, self.active, earlier))
-
-
-@contextlib.contextmanager
-def routing_compiled() -> Iterator[None]:
-    earlier = config.pre_grad_custom_pass
-    config.pre_grad_custom_pass = ours = _RouteResizes(earlier)
-    cacheable = f"{__name__}.routed"
-    config.unsafe_marked_cacheable_functions[cacheable] = _SOURCE_HASH
-    torch._dynamo.reset()
+    named = {"input" if name == "self" else name: value for name, value in kwargs.items()}  # as aten names it
     try:
-        yield
-    finally:
-        # Someone may have wrapped our pass since, or the setting may belong to another thread.
-        ours.active = False
-        config.unsafe_marked_cacheable_functions.pop(cacheable, None)
-        if config.pre_grad_custom_pass is ours:
-            config.pre_grad_custom_pass = earlier
-        torch._dynamo.reset()
+        input = inspect.signature(read).bind(*args, **named).arguments["input"]
+    except TypeError:  # an argument that we do not know
+        return function(*args, **kwargs)
+
+    def call(x: Tensor) -> Tensor:
+        if args:
+            return function(x, *args[1:], **kwargs)
+        return function(**kwargs | {"self" if "self" in kwargs else "input": x})
+
+    return _resize(call, input, read(*args, **named))
+
+
+def _route_resizes(graph: torch.fx.Graph) -> None:
+    for node in graph.nodes:
+        if node.op == "call_function" and id(node.target) in _INDICES:
+            node.args = (_INDICES[id(node.target)], *node.args)
+            node.target = routed
+
+
+def add_pass(is_on: Callable[[], bool]) -> None:
+    # What the pass uses has to fail now, if at all, rather than in a program's compilation.
+    is_transformed(), is_wrapper_subclass(sample := torch.empty(0)), memory_format_of(sample)
+    version = hashlib.sha256(Path(__file__).read_bytes() + Path(extension.__file__ or "").name.encode()).hexdigest()
+    add_inductor_pass(_route_resizes, routed, version, is_on)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ._extension import extension
+from ._build.loader import extension
 from ._replace import masked_fill_, tril_, triu_
 
 _one_at_a_time = threading.Lock()

@@ -6,9 +6,9 @@ from typing import Literal, overload
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensor
 
 from ._calling import entry
+from ._torch_private import is_fake
 
 _nonzero, _nonzero_out = entry("nonzero"), entry("nonzero", "out")
 _static, _static_out = entry("nonzero_static"), entry("nonzero_static", "out")
@@ -19,7 +19,7 @@ _bounded, _bounded_out = entry("nonzero_bounded"), entry("nonzero_bounded", "out
 def _(input: Tensor) -> Tensor:
     from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-    if not isinstance(input, FakeTensor):
+    if not is_fake(input):
         raise NotImplementedError("nonzero: its size depends on the data, which a meta tensor does not have")
     count = 0 if guard_or_false(input.numel() == 0) else torch.library.get_ctx().new_dynamic_size()
     return input.new_empty_strided((count, input.dim()), (1, count), dtype=torch.int64)

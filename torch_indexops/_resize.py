@@ -12,11 +12,19 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
+from ._build.loader import extension
 from ._calling import entry, is_integer
 
-_interpolate = entry("interpolate")
+interpolate_op = entry("interpolate")
 
 _MODES_WITHOUT_CORNERS = ("nearest", "nearest-exact", "area")
+MODES = (*_MODES_WITHOUT_CORNERS, "linear", "bilinear", "trilinear", "bicubic", "lanczos")
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def covers(input: Tensor) -> bool:
+    """Whether this binary can resize the tensor in every mode, forward and backward."""
+    return input.dtype in _FLOATS and input.layout == torch.strided and extension.has_kernels_for(str(input.device))
 
 
 def _per_axis(op: str, name: str, value: Any, rank: int) -> Sequence[Any]:
@@ -55,7 +63,7 @@ def _checked_scale(factor: Any, recompute: bool | None) -> float:
     return scale
 
 
-def _scaled(extent: int, scale: float) -> int:
+def scaled_size(extent: int, scale: float) -> int:
     # A whole factor keeps a symbolic size simple enough for the compiler to match it with others.
     whole = math.trunc(scale)
     return extent * whole if scale == whole else math.trunc(extent * scale)
@@ -98,7 +106,7 @@ def interpolate(
         factors = [
             _checked_scale(factor, recompute) for factor in _per_axis("interpolate", "scale_factor", scale_factor, rank)
         ]
-        sizes = [_scaled(extent, factor) for extent, factor in zip(input.shape[2:], factors, strict=True)]
+        sizes = [scaled_size(extent, factor) for extent, factor in zip(input.shape[2:], factors, strict=True)]
         scales = None if recompute else factors
-    result = _interpolate(input, sizes, mode, corners, scales, antialias, out_dtype)
+    result = interpolate_op(input, sizes, mode, corners, scales, bool(antialias), out_dtype)
     return result

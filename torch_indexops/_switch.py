@@ -3,51 +3,37 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
 
-import torch
-from torch import Tensor
-
-from ._extension import extension
-from ._resize import interpolate
+from ._build.loader import extension
+from ._deterministic_switch import routing_deterministic
+from ._import_hook import when_imported
+from ._torch_private import INDUCTOR_MODULE, forget_compiled_code
 
 _lock = threading.RLock()
 _depth = 0
 _undo = contextlib.ExitStack()
 
 
-def _deterministic_linear(
-    decomposition: Callable[..., Tensor],
-    input: Tensor,
-    size: Sequence[int] | None,
-    align_corners: bool,
-    scales: Sequence[float] | None,
-) -> Tensor:
-    """Gives the dtype and the layout that the decomposition would."""
-    if torch.jit.is_tracing() or not (
-        input.is_cuda and input.is_floating_point() and type(input) in (Tensor, torch.nn.Parameter)
-    ):
-        return decomposition(input, size, align_corners, scales)
-    mode = "bilinear" if input.dim() == 4 else "trilinear"
-    output = interpolate(input, size, scales, mode, align_corners, out_dtype=input.dtype)
-    return output.contiguous() if input.shape[1] < 16 else output
-
-
 @contextlib.contextmanager
 def _routing_eager() -> Iterator[None]:
-    from torch._decomp import decompositions
-
-    # In deterministic mode F.interpolate calls this slow decomposition instead of the op that we override.
-    decomposition = decompositions._upsample_linear_vec
-    extension.set_overrides(True)
-    decompositions._upsample_linear_vec = partial(_deterministic_linear, decomposition)
     try:
+        extension.set_overrides(True)
         yield
     finally:
-        decompositions._upsample_linear_vec = decomposition
         extension.set_overrides(False)
+
+
+@functools.cache  # once: the pass stays, and looks at the switch on each compilation
+def _route_compiled() -> None:
+    def add_pass() -> None:
+        from ._compiled_switch import add_pass
+
+        add_pass(is_on=lambda: _depth > 0)
+
+    when_imported(INDUCTOR_MODULE, "the switch under torch.compile", add_pass)
 
 
 def enable() -> None:
@@ -55,14 +41,14 @@ def enable() -> None:
 
     Calls nest. Turning the switch on or off discards what ``torch.compile`` has compiled so far.
     """
-    from ._compiled_switch import routing_compiled
-
     global _depth, _undo
     with _lock:
         if _depth == 0:
             with contextlib.ExitStack() as steps:
                 steps.enter_context(_routing_eager())
-                steps.enter_context(routing_compiled())
+                steps.enter_context(routing_deterministic())
+                _route_compiled()
+                forget_compiled_code()
                 _undo = steps.pop_all()
         _depth += 1
 
@@ -71,9 +57,10 @@ def disable() -> None:
     """Undoes one call of :func:`enable`, if there is one."""
     global _depth
     with _lock:
-        if _depth == 1:
+        was_on, _depth = _depth > 0, max(0, _depth - 1)
+        if was_on and _depth == 0:
             _undo.close()
-        _depth = max(0, _depth - 1)
+            forget_compiled_code()
 
 
 @contextlib.contextmanager

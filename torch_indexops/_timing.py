@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from ._torch_private import stall_gpu
+
 Call = Callable[[], object]
 
 _CYCLES_PER_MICROSECOND = 2500  # above any GPU's clock, so a stall lasts at least as long as asked
@@ -56,7 +58,7 @@ def device_time(calls: Sequence[Call], wall_us: float, *, batch_us: float = 800,
     for _ in range(batches):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         # The GPU waits while the host queues the whole batch, so the host's share does not show.
-        torch.cuda._sleep(int((200 + 1.5 * count * min(wall_us, 200)) * _CYCLES_PER_MICROSECOND))
+        stall_gpu(int((200 + 1.5 * count * min(wall_us, 200)) * _CYCLES_PER_MICROSECOND))
         run(1)
         start.record()
         run(count)
