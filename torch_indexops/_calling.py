@@ -22,6 +22,16 @@ def is_integer(value: object) -> bool:
     return isinstance(value, (numbers.Integral, torch.SymInt)) and not isinstance(value, bool)
 
 
+def is_exporting_to_onnx() -> bool:
+    """ONNX has no translation for our ops, so the functions then call their PyTorch namesakes."""
+    return (torch.compiler.is_exporting() or torch.jit.is_tracing()) and torch.onnx.is_in_onnx_export()
+
+
+def check_input(op: str, input: object) -> None:
+    """For a function that looks at its input before the op does."""
+    _checked(op, "input", "Tensor", input)
+
+
 def _kind(argument: Any) -> str:
     return "dtype" if "ScalarType" in str(argument.real_type) else str(argument.type)
 
@@ -47,8 +57,11 @@ def _checked(op: str, name: str, kind: str, value: Any) -> Any:
     return value
 
 
-def entry(name: str, overload: str = "") -> Callable[..., Tensor]:
-    """A function that calls ``torch.ops.indexops.<name>``, given every argument of its schema by position."""
+def entry(name: str, overload: str = "", *, namesake: Callable[..., Any] | None = None) -> Callable[..., Tensor]:
+    """A function that calls ``torch.ops.indexops.<name>``, given every argument of its schema by position.
+
+    ``namesake`` takes the same arguments and does the same in plain PyTorch.
+    """
     op = getattr(getattr(torch.ops.indexops, name), overload or "default")
     parameters = tuple((argument.name, _kind(argument)) for argument in schema_of(op).arguments)
     keywords = tuple(argument.name for argument in schema_of(op).arguments if argument.kwarg_only)
@@ -58,6 +71,8 @@ def entry(name: str, overload: str = "") -> Callable[..., Tensor]:
     def call(*arguments: Any) -> Any:
         if not is_dynamo_compiling() and (result := fast(*arguments)) is not NotImplemented:
             return result
+        if namesake is not None and is_exporting_to_onnx():
+            return namesake(*arguments)
         values = [_checked(name, *parameters[i], value) for i, value in enumerate(arguments)]
         return op(*values[:positional], **dict(zip(keywords, values[positional:], strict=True)))
 

@@ -10,9 +10,20 @@ from torch import Tensor
 from ._calling import entry
 from ._torch_private import is_fake
 
-_nonzero, _nonzero_out = entry("nonzero"), entry("nonzero", "out")
-_static, _static_out = entry("nonzero_static"), entry("nonzero_static", "out")
-_bounded, _bounded_out = entry("nonzero_bounded"), entry("nonzero_bounded", "out")
+
+def _static_in_pytorch(input: Tensor, size: int, fill_value: int) -> Tensor:
+    """ONNX has no translation for torch.nonzero_static either."""
+    padding = torch.full((size, input.dim()), fill_value, dtype=torch.int64, device=input.device)
+    return torch.cat([torch.nonzero(input), padding]).index_select(0, torch.arange(size, device=input.device))
+
+
+def _bounded_in_pytorch(input: Tensor, max_count: int, fill_value: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    return _static_in_pytorch(input, max_count, fill_value).to(dtype), input.bool().to(dtype).sum().to(dtype)
+
+
+_nonzero, _nonzero_out = entry("nonzero", namesake=torch.nonzero), entry("nonzero", "out")
+_static, _static_out = entry("nonzero_static", namesake=_static_in_pytorch), entry("nonzero_static", "out")
+_bounded, _bounded_out = entry("nonzero_bounded", namesake=_bounded_in_pytorch), entry("nonzero_bounded", "out")
 
 
 @torch.library.register_fake("indexops::nonzero")

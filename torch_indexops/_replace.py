@@ -2,15 +2,32 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
 from ._calling import entry
 
-_masked_fill, _masked_fill_tensor = entry("masked_fill"), entry("masked_fill", "Tensor")
-_masked_fill_, _masked_fill_tensor_ = entry("masked_fill_"), entry("masked_fill_", "Tensor")
-_triu, _triu_, _triu_out = entry("triu"), entry("triu_"), entry("triu", "out")
-_tril, _tril_, _tril_out = entry("tril"), entry("tril_"), entry("tril", "out")
-_pixel_shuffle, _pixel_unshuffle = entry("pixel_shuffle"), entry("pixel_unshuffle")
+
+def _fill_in_pytorch(input: Tensor, mask: Tensor, value: Any) -> Tensor:
+    return input.masked_fill(mask.bool(), value)
+
+
+def _fill_in_place_in_pytorch(input: Tensor, mask: Tensor, value: Any) -> Tensor:
+    return input.masked_fill_(mask.bool(), value)
+
+
+_masked_fill = entry("masked_fill", namesake=_fill_in_pytorch)
+_masked_fill_tensor = entry("masked_fill", "Tensor", namesake=_fill_in_pytorch)
+_masked_fill_ = entry("masked_fill_", namesake=_fill_in_place_in_pytorch)
+_masked_fill_tensor_ = entry("masked_fill_", "Tensor", namesake=_fill_in_place_in_pytorch)
+_triu, _triu_ = entry("triu", namesake=torch.triu), entry("triu_", namesake=Tensor.triu_)
+_tril, _tril_ = entry("tril", namesake=torch.tril), entry("tril_", namesake=Tensor.tril_)
+_triu_out = entry("triu", "out", namesake=lambda input, diagonal, out: torch.triu(input, diagonal, out=out))
+_tril_out = entry("tril", "out", namesake=lambda input, diagonal, out: torch.tril(input, diagonal, out=out))
+_pixel_shuffle = entry("pixel_shuffle", namesake=torch.pixel_shuffle)
+_pixel_unshuffle = entry("pixel_unshuffle", namesake=torch.pixel_unshuffle)
 
 
 def masked_fill(input: Tensor, mask: Tensor, value: complex | Tensor) -> Tensor:

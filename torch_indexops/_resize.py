@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from ._build.loader import extension
-from ._calling import entry, is_integer
+from ._calling import check_input, entry, is_exporting_to_onnx, is_integer
 
 interpolate_op = entry("interpolate")
 
@@ -89,7 +89,9 @@ def interpolate(
         arguments = (size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
         result: Tensor = handle_torch_function(interpolate, (input,), input, *arguments, out_dtype=out_dtype)
         return result
-    if torch.jit.is_tracing():  # a trace has to run without this package, as in an ONNX export
+    if not isinstance(input, Tensor):
+        check_input("interpolate", input)
+    if torch.jit.is_tracing() or is_exporting_to_onnx():  # a trace has to run without this package
         wide = input.to(out_dtype or input.dtype)
         return F.interpolate(wide, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     corners = checked_corners("interpolate", mode, align_corners)

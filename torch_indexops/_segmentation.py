@@ -4,12 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import torch.nn.functional as F
 from torch import Tensor
 
-from ._calling import entry
+from ._calling import check_input, entry
 from ._resize import checked_corners, checked_size
 
-_cross_entropy, _argmax = entry("interpolate_cross_entropy"), entry("interpolate_argmax")
+
+def _cross_entropy_in_pytorch(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    mode: str,
+    corners: bool,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+) -> Tensor:
+    logits = F.interpolate(input, target.shape[1:], mode=mode, align_corners=corners)
+    return F.cross_entropy(
+        logits, target.long(), weight, ignore_index=ignore_index, reduction=reduction, label_smoothing=smoothing
+    )
+
+
+def _argmax_in_pytorch(input: Tensor, size: Sequence[int], mode: str, corners: bool) -> Tensor:
+    return F.interpolate(input, size, mode=mode, align_corners=corners).argmax(1)
+
+
+_cross_entropy = entry("interpolate_cross_entropy", namesake=_cross_entropy_in_pytorch)
+_argmax = entry("interpolate_argmax", namesake=_argmax_in_pytorch)
 
 
 def interpolate_cross_entropy(
@@ -36,5 +59,6 @@ def interpolate_argmax(
     input: Tensor, size: int | Sequence[int], mode: str = "bilinear", align_corners: bool | None = None
 ) -> Tensor:
     """The label map ``F.interpolate(input, size, mode=mode).argmax(1)``, compared in float32 or float64."""
+    check_input("interpolate_argmax", input)
     sizes = checked_size("interpolate_argmax", size, input.dim() - 2)
     return _argmax(input, sizes, mode, checked_corners("interpolate_argmax", mode, align_corners))
