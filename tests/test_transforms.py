@@ -18,8 +18,8 @@ IN_PLACE = {
     "tril_": (ops.tril_, torch.Tensor.tril_),
     "masked_fill_": (lambda x: ops.masked_fill_(x, x > 0, 2), lambda x: x.masked_fill_(x > 0, 2)),
     "tensor_value_": (
-        lambda x: ops.masked_fill_(x, x > 0, x.cos().mean()),
-        lambda x: x.copy_(torch.where(x > 0, x.cos().mean(), x)),
+        lambda x: ops.masked_fill_(x, x > 0, (x * 2).cos().mean()),
+        lambda x: x.copy_(torch.where(x > 0, (x * 2).cos().mean(), x)),
     ),
 }
 VIEWS = {"slice": lambda x: x[..., 1:], "transpose": lambda x: x[0].mT}

@@ -1,5 +1,7 @@
 #include "torch_private/mutation.h"
 
+#include <ATen/FunctionalTensorWrapper.h>
+
 #include "torch_private/node.h"
 
 namespace indexops::autograd {
@@ -27,6 +29,16 @@ void bump_versions(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stac
   for (const at::Tensor& tensor : written) tensor.unsafeGetTensorImpl()->bump_version();
 }
 
+// A copy keeps the target's strides, as the compiler needs. But under torch.func.functionalize, an outer
+// transform could not differentiate it, so there the result takes the target's place, as for aten's ops.
+void overwrite(const at::Tensor& target, const at::Tensor& result) {
+  namespace wrapper = at::functionalization::impl;
+  if (is_observed(target) || !wrapper::isFunctionalTensor(target)) return void(target.copy_(result));
+  wrapper::replace_(target, wrapper::from_functional_tensor(result));
+  wrapper::commit_update(target);
+  wrapper::sync(target);
+}
+
 void functionalize(const c10::OperatorHandle& op, Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
   const bool is_out = schema.overload_name() == "out";
@@ -44,7 +56,11 @@ void functionalize(const c10::OperatorHandle& op, Stack* stack) {
   for (size_t i = 0; i < written.size(); ++i) {
     const at::Tensor& result = values[i].toTensor();
     if (is_out && written[i].sym_sizes() != result.sym_sizes()) written[i].resize__symint(result.sym_sizes());
-    stack->emplace_back(written[i].copy_(result));
+    TORCH_CHECK(written[i].sym_sizes() == result.sym_sizes(), schema.name(),
+                ": expected a result of the input's shape ", written[i].sym_sizes(), ", got ",
+                result.sym_sizes());
+    overwrite(written[i], result);
+    stack->emplace_back(written[i]);
   }
 }
 
