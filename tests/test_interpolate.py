@@ -18,11 +18,10 @@ from helpers import (
     gradient_of,
     poison_next_result,
     random_tensor,
-    random_values,
 )
 from resize_calls import random_call
 
-from torch_indexops import interpolate
+from torch_indexops import interpolate, interpolate_argmax
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -34,7 +33,7 @@ def test_forward_and_backward_match_the_reference(device, seed):
         x = random_tensor(rng, shape, dtype, device)
         context = f"{shape} {x.stride()} {dtype} {arguments}"
         exact = x.to(torch.promote_types(dtype, torch.float32)).detach().requires_grad_()
-        expected = reference.interpolate(exact, **arguments)
+        expected = reference.interpolate(exact, **arguments, like=x)
         poison_next_result(expected.numel(), dtype, device)
         assert_near(interpolate(x, **arguments), expected, context)
 
@@ -44,11 +43,15 @@ def test_forward_and_backward_match_the_reference(device, seed):
         assert_near(actual_grad, expected_grad, f"gradient {grad.stride()} of {context}")
 
 
+def pytorch_may_refuse(x, y, arguments):
+    """Its CUDA kernel may run out of shared memory."""
+    shrink = max(n / m for n, m in zip(x.shape[2:], y.shape[2:], strict=True))
+    return x.is_cuda and arguments.get("antialias") and shrink > 12
+
+
 def pytorch_is_wrong(x, y, arguments):
-    """The CPU cases that docs/differences.md lists."""
-    return x.device.type == "cpu" and (
-        "nearest" in arguments["mode"] or (arguments.get("antialias") and y.shape[-1] == 1)
-    )
+    """The CPU case that docs/differences.md lists."""
+    return x.device.type == "cpu" and arguments.get("antialias") and y.shape[-1] == 1
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -59,8 +62,8 @@ def test_values_and_layouts_match_pytorch(device, seed):
         x = random_tensor(rng, shape, rng.choice([torch.float32, torch.float64]), device).requires_grad_()
         context = f"{shape} {x.stride()} {x.dtype} {arguments}"
         actual = interpolate(x, **arguments)
-        if arguments.get("antialias") and max(n / m for n, m in zip(shape[2:], actual.shape[2:], strict=True)) > 12:
-            continue  # PyTorch's CUDA kernel may run out of shared memory
+        if pytorch_may_refuse(x, actual, arguments):
+            continue
         expected = F.interpolate(x, **arguments)
         assert_same_layout(actual, expected, context)
         if not pytorch_is_wrong(x, actual, arguments):
@@ -74,15 +77,17 @@ def test_values_and_layouts_match_pytorch(device, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_nan_reaches_no_further_than_in_pytorch(device, seed):
-    rng = random.Random(2000 + seed)
-    for _ in range(CALLS_PER_SEED):
+def test_nan_and_infinity_reach_no_further_than_in_pytorch(device, seed):
+    rng, compared = random.Random(2000 + seed), 0
+    while compared < CALLS_PER_SEED:
         shape, arguments = random_call(rng, pytorch_has_it=True)
-        x = random_values(shape, torch.float32, device)
-        x.view(-1)[rng.randrange(x.numel())] = math.nan
+        x = random_tensor(rng, shape, torch.float32, device, ["contiguous", "channels_last"])
+        x[tuple(map(rng.randrange, shape))] = rng.choice([math.nan, math.inf, -math.inf])
         actual = interpolate(x, **arguments)
-        if not pytorch_is_wrong(x, actual, arguments) and not (arguments.get("antialias") and max(shape[2:]) > 40):
-            assert not (actual.isnan() & ~F.interpolate(x, **arguments).isnan()).any(), f"{shape} {arguments}"
+        if pytorch_is_wrong(x, actual, arguments) or pytorch_may_refuse(x, actual, arguments):
+            continue
+        compared += 1
+        assert (actual.isfinite() | ~F.interpolate(x, **arguments).isfinite()).all(), f"{shape} {arguments}"
 
 
 @pytest.mark.parametrize(
@@ -95,7 +100,7 @@ def test_nearest_moves_any_dtype_exactly(device, dtype):
         arguments |= {"mode": rng.choice(["nearest", "nearest-exact"]), "align_corners": None, "antialias": False}
         x = random_tensor(rng, shape, dtype, device)
         positions = torch.arange(x.numel(), dtype=torch.float64, device=device).view(shape)
-        expected = x.reshape(-1)[reference.interpolate(positions, **arguments).long()]
+        expected = x.reshape(-1)[reference.interpolate(positions, **arguments, like=x).long()]
         assert torch.equal(interpolate(x, **arguments), expected), f"{shape} {x.stride()} {arguments}"
 
 
@@ -155,6 +160,13 @@ def test_raw_ops_refuse_a_scale_that_contradicts_the_sizes(device):
         torch.ops.indexops.interpolate(x, [4], "linear", False, [100.0])
     with pytest.raises(RuntimeError, match="positive, finite"):
         torch.ops.indexops.interpolate_backward(x, [4], "linear", False, [0.0])
+
+
+def test_a_list_of_tensors_is_refused():
+    images = [torch.zeros(1, 1, 4, 4)] * 2
+    for function in (interpolate, interpolate_argmax):
+        with pytest.raises(TypeError, match=f"{function.__name__}: expected input to be a tensor, got list"):
+            function(images, 20)
 
 
 def test_blending_integers_is_refused(device):

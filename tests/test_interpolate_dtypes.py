@@ -77,6 +77,8 @@ def test_out_dtype_rounds_once_in_both_directions(device, seed):
             partial(reference.interpolate, **arguments),
         )
         wide = x.to(torch.float64 if torch.float64 in (x.dtype, out_dtype) else torch.float32)
+        if "nearest" in arguments["mode"]:
+            exact = partial(exact, like=x)
         y = function(x)
         assert y.dtype == out_dtype
         assert_near(y, exact(wide), context)

@@ -56,7 +56,7 @@ def test_a_large_nearest_keeps_every_bit(device, shape, size, dtype, integers):
     for layout in LAYOUTS:
         x = with_layout(torch.randint(limits.min, limits.max, shape, dtype=integers, device=device), layout, rng)
         positions = torch.arange(x.numel(), dtype=torch.float64, device=device).view(shape)
-        expected = x.reshape(-1)[reference.interpolate(positions, size, mode="nearest-exact").long()]
+        expected = x.reshape(-1)[reference.interpolate(positions, size, mode="nearest-exact", like=x).long()]
         assert torch.equal(interpolate(x, size, mode="nearest-exact"), expected), layout
         assert torch.equal(interpolate(x.view(dtype), size, mode="nearest-exact").view(integers), expected), layout
 
@@ -76,6 +76,12 @@ def test_a_view_gives_the_bits_of_its_clone(device, seed):
         y = interpolate(x, **arguments)
         order = list(range(x.dim())) if y.is_contiguous() else [0, *range(2, x.dim()), 1]
         clone = torch.empty_permuted(shape, order, dtype=x.dtype, device=device).copy_(x)
+        if (
+            device == "cpu"
+            and "nearest" in arguments["mode"]
+            and not torch.equal(*(reference.interpolate(x, **arguments, like=like) for like in (x, clone)))
+        ):
+            continue  # as in PyTorch, the layout chooses the samples
         assert torch.equal(bits(interpolate(clone, **arguments)), bits(y)), f"{shape} {x.stride()} {arguments}"
 
 
@@ -93,6 +99,9 @@ def test_many_planes_give_what_one_plane_gives(device, seed):
             with_layout(torch.cat([one] * copies), rng.choice(["contiguous", "offset", "cropped"]), rng)
             for one in (x, grad)
         )
+        if device == "cpu" and "nearest" in arguments["mode"]:  # whose samples may depend on the layout
+            x = x.contiguous()
+            y = interpolate(x, **arguments)
         resize, context = partial(interpolate, **arguments), f"{many.shape} {many.stride()} {x.dtype} {arguments}"
         poison_next_result(copies * y.numel(), x.dtype, device)
         for actual, one in [(resize(many), y), (gradient_of(resize, many, many_grads), gradient_of(resize, x, grad))]:

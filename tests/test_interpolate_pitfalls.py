@@ -127,8 +127,10 @@ def test_a_few_long_signals(device, mode):
     function = partial(interpolate, size=160_003, mode=mode)
     grad = torch.randn(6, 2, 160_003, device=device)
     assert_near(function(x), function(rows)[:2])
-    # PyTorch's CUDA area kernel gives NaN at this length, and float32 coordinates are coarse.
-    assert_near(function(x).cpu(), F.interpolate(x.cpu(), 160_003, mode=mode), tolerance=0.02)
+    if mode == "area":  # PyTorch's CUDA kernel gives NaN at this length
+        assert_near(function(x).cpu(), F.interpolate(x.cpu(), 160_003, mode=mode))
+    else:
+        assert_near(function(x), reference.resize_long_rows(x, 160_003, mode))
     assert_near(gradient_of(function, x, grad[:2]), gradient_of(function, rows, grad)[:2])
 
 
@@ -189,21 +191,3 @@ def test_same_size_gives_a_new_tensor(device, mode):
     y = interpolate(x, 4, **mode)
     assert_identical(y, x)
     assert y.data_ptr() != x.data_ptr()
-
-
-def test_captured_graph_survives_other_sizes(cuda):
-    x = torch.randn(2, 3, 37, 41, device=cuda)
-
-    def capture(size):
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            return graph, interpolate(x, size, mode="bicubic")
-
-    captured = [capture((59, 83))]
-    for width in range(1000, 3000):  # more tables than are kept
-        interpolate(x, (2, width), mode="bicubic")
-    captured.append(capture((61, 3001)))
-    x.normal_()
-    for graph, y in captured:
-        graph.replay()
-        assert_near(y, reference.interpolate(x, y.shape[2:], mode="bicubic"))

@@ -170,23 +170,31 @@ struct TapTable {
       const double exact = response(input) * scale;
       return is_balanced ? on_grid(exact, has_lobes) : exact;
     };
+    // What the rounding lost is dealt out evenly among the largest weights.
     const double shortfall = is_balanced ? 1 - sum_over_taps(share) : 0;
-    const int peak = is_balanced ? rule.peak(output, taps) : -1;
+    const Window core = is_balanced ? rule.core(output, taps) : taps;
+    const auto dealt_before = [&](int input) {
+      const int sharers = std::min(std::max(input - core.first, 0), core.count);
+      return std::rint(shortfall / grid(has_lobes) * sharers / core.count) * grid(has_lobes);
+    };
     for (int tap = lane; tap < taps.count; tap += lanes) {
       const int input = taps.first + tap;
+      const double extra = shortfall == 0 ? 0 : dealt_before(input + 1) - dealt_before(input);
       Real& cell = map.transposed ? weight(input, output - map.first_reader(input)) : weight(output, tap);
-      cell = static_cast<Real>(share(input) + (input == peak ? shortfall : 0));
+      cell = static_cast<Real>(share(input) + extra);
     }
   }
 
  private:
-  // A multiple of the spacing of Real just below 1, or above it if negative lobes let a partial sum get
-  // there. A small weight keeps its sign, since zero times infinity is NaN.
+  // The spacing of Real just below 1, or above it if negative lobes let a partial sum get there.
+  INDEXOPS_HOST_DEVICE static double grid(bool has_lobes) {
+    return std::numeric_limits<Real>::epsilon() * (has_lobes ? 1.0 : 0.5);
+  }
+
+  // A small weight keeps its sign, since zero times infinity is NaN.
   INDEXOPS_HOST_DEVICE static double on_grid(double weight, bool has_lobes) {
-    constexpr double kEpsilon = std::numeric_limits<Real>::epsilon();
-    const double units = std::rint(weight * (has_lobes ? 1 / kEpsilon : 2 / kEpsilon));
-    return (units == 0 && weight != 0 ? std::copysign(1.0, weight) : units) *
-           (has_lobes ? kEpsilon : kEpsilon / 2);
+    const double units = std::rint(weight / grid(has_lobes));
+    return (units == 0 && weight != 0 ? std::copysign(1.0, weight) : units) * grid(has_lobes);
   }
 
   static size_t window_bytes(const AxisMap& map) { return round_up(sizeof(Window) * map.target_size(), 16); }

@@ -138,10 +138,14 @@ struct AxisRule {
     return sum;
   }
 
-  // The input in `taps` that has about the largest weight.
-  INDEXOPS_HOST_DEVICE int peak(int output, Window taps) const {
-    const auto input = static_cast<int64_t>(antialias ? step * (output + 0.5) : coordinate(output) + 0.5);
-    return input < taps.first ? taps.first : input < taps.end() ? input : taps.end() - 1;
+  // The inputs in `taps` that lie under `output` itself, and so have the largest weights. There is at least
+  // one.
+  INDEXOPS_HOST_DEVICE Window core(int output, Window taps) const {
+    const int count = antialias ? std::min(static_cast<int>(stretch<double>()), taps.count) : 1;
+    const auto first =
+        static_cast<int64_t>(antialias ? step * (output + 0.5) : coordinate(output) + 0.5) - count / 2;
+    return {static_cast<int>(std::min<int64_t>(std::max<int64_t>(first, taps.first), taps.end() - count)),
+            count};
   }
 
  private:
