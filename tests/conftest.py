@@ -39,6 +39,13 @@ def large_gpu(cuda):
     torch.cuda.empty_cache()
 
 
+@pytest.fixture
+def whole_gpu(cuda):
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("would take the other workers' GPU memory")
+    return cuda
+
+
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
