@@ -155,8 +155,7 @@ def test_it_may_be_turned_while_another_thread_runs_ops():
 def test_it_prints_nothing():
     program = "import torch, torch_indexops; torch_indexops.enable(); torch.ones(2, 2).triu()"
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
-    assert (result.returncode, result.stdout) == (0, "")
-    assert "verrid" not in result.stderr
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 
 
 MODES = [(1, "linear"), (2, "bilinear"), (3, "trilinear"), (2, "bicubic"), (2, "area"), (3, "area"), (2, "nearest")]
