@@ -1,5 +1,7 @@
 """Fake kernels, torch.compile and torch.export."""
 
+import contextlib
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -64,6 +66,34 @@ def test_fake_and_meta_results_look_like_real_ones(device, call, memory_format):
 def test_fake_kernels_raise_the_real_errors(device, function, message):
     with FakeTensorMode(), pytest.raises(RuntimeError, match=message):
         function(torch.empty(SHAPE, device=device))
+
+
+@pytest.mark.parametrize("size", [(9, 7), (9, 1)], ids=str)
+def test_a_permuted_photo_compiles_and_has_pytorchs_layout(size):
+    def resize(module, photo):
+        image = photo.permute(2, 0, 1)[None]
+        return [module.interpolate(image, size, mode=mode) for mode in ("bilinear", "nearest")]
+
+    photo = torch.randint(256, (20, 30, 3), dtype=torch.uint8)
+    compiled = torch.compile(resize, fullgraph=True)(ops, photo)
+    for actual, eager, theirs in zip(compiled, resize(ops, photo), resize(F, photo), strict=True):
+        assert_same_layout(eager, theirs)
+        assert torch.equal(actual, eager)
+
+
+@pytest.mark.parametrize("switched", [False, True], ids=["our functions", "the switch"])
+def test_a_package_made_ahead_of_time(device, switched, tmp_path):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return [F.interpolate(x, 9, mode="bicubic")] if switched else all_ours(x)
+
+    x = torch.randn(SHAPE, device=device)
+    with ops.enabled() if switched else contextlib.nullcontext():
+        program = torch.export.export(Model(), (x,))
+        path = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "model.pt2"))
+    packaged = torch._inductor.aoti_load_package(path)
+    assert_close(list(packaged(x)), Model()(x))
+    assert bool(ops.explain(packaged, x).kernels) != switched  # a package made under the switch does not need us
 
 
 def test_inductor_compiles_one_graph_for_all_sizes(device):

@@ -1,5 +1,7 @@
 """Two gloo processes."""
 
+import os
+
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
@@ -70,7 +72,9 @@ def worker(rank, store, device):
     check_data_parallel(rank, device)
     if device == "cpu":
         check_sharding()
-    dist.destroy_process_group()
+    dist.barrier()
+    # A thread of gloo may still be releasing tensors, and aborts if it asks for the GIL while Python shuts down.
+    os._exit(0)
 
 
 def test_data_parallel_training_and_sharding(device, tmp_path):

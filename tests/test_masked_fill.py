@@ -148,11 +148,44 @@ def test_gradients_drop_nan_under_the_mask_and_sum_over_broadcasts(device):
     assert torch.autograd.grad(masked_fill(x, mask, 0), x, grad.masked_fill(mask, math.nan))[0].tolist() == [[6], [8]]
 
 
-def test_a_cuda_value_needs_no_sync(cuda, forbid_sync):
-    x, value = torch.ones(4, device=cuda), torch.full((), 3, device=cuda)
+@pytest.mark.parametrize(
+    ("value_dtype", "dtype"),
+    [(torch.int64, torch.float32), (torch.float16, torch.bfloat16), (torch.int8, torch.int32), (torch.float16,) * 2],
+    ids=str,
+)
+def test_a_cuda_value_that_must_fit_needs_no_sync(cuda, forbid_sync, value_dtype, dtype):
+    x, value = torch.ones(4, dtype=dtype, device=cuda), torch.full((), 3, dtype=value_dtype, device=cuda)
     with forbid_sync():
         y = masked_fill(x, x > 0, value)
     assert y.tolist() == [3] * 4
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [(torch.float16, -1e9), (torch.float16, 70_000), (torch.int32, math.nan), (torch.uint8, 256), (torch.float32, 1j)],
+    ids=str,
+)
+def test_a_tensor_value_out_of_range_is_refused(device, dtype, value):
+    x = torch.ones(2, dtype=dtype, device=device)
+    for function in (masked_fill, masked_fill_):
+        with pytest.raises(RuntimeError, match="without overflow"):
+            function(x, x > 0, torch.tensor(value, device=device))
+    assert x.tolist() == [1, 1]
+
+
+def test_a_captured_fill_reads_its_value_on_each_replay(cuda):
+    x, value, graph = torch.ones(2, device=cuda).half(), torch.zeros((), device=cuda), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = masked_fill(x, x > 0, value)
+    value.fill_(5)
+    graph.replay()
+    assert y.tolist() == [5, 5]
+
+
+@pytest.mark.skipif(not hasattr(torch, "bcomplex32"), reason="needs a later PyTorch")
+def test_bcomplex32(device):
+    x, mask = torch.tensor([1 + 2j, 3j], device=device).to(torch.bcomplex32), torch.tensor([True, False], device=device)
+    assert masked_fill(x, mask, 0.5 - 2.0**100 * 1j).to(torch.complex64).tolist() == [0.5 - 2.0**100 * 1j, 3j]
 
 
 def test_more_than_2_to_the_32_elements(large_gpu):

@@ -157,3 +157,12 @@ def test_more_than_2_to_the_32_elements(large_gpu):
     assert nonzero(x).flatten().tolist() == positions
     assert nonzero(x.view(4, -1)).tolist() == [list(divmod(position, 2**30 + 25)) for position in positions]
     assert nonzero_bounded(x.fill_(True), 1)[1].item() == 2**32 + 100
+
+
+ALL_DTYPES = sorted({value for value in vars(torch).values() if isinstance(value, torch.dtype)}, key=str)
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in ALL_DTYPES if "float8" in str(dtype)], ids=str)
+def test_every_value_of_every_8_bit_float(device, dtype):
+    x = torch.arange(256, dtype=torch.uint8).view(dtype)
+    assert torch.equal(nonzero(x.to(device)).cpu(), torch.nonzero(x.float()))

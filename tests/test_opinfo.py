@@ -36,6 +36,8 @@ def test_every_op_has_an_opinfo():
 def test_samples(device, info, dtype):
     if dtype not in info.supported_dtypes(device) or (info.variant_test_name == "lanczos" and device == "cuda"):
         pytest.skip("PyTorch has no such kernel")
+    if info.variant_test_name == "inter-area":
+        pytest.skip("we have no such mode")
     resizes = "interpolate" in info.name
     # Some samples are 300 wide, where the last place of a coordinate moves a weight by 300 eps.
     assert_equal = partial(assert_near, tolerance=torch.finfo(dtype).eps * 300) if resizes else assert_identical

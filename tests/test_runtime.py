@@ -1,11 +1,13 @@
 """Modes, subclasses, streams, graphs, threads and failures, for every op."""
 
+import mmap
 import multiprocessing
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -192,3 +194,18 @@ def test_forked_data_loader_workers(request):
         multiprocessing_context=multiprocessing.get_context("fork"),
     )
     assert_close(list(loader), expected)
+
+
+def test_many_calls_leave_nothing_behind(device):
+    """A leak of one tensor, node or table in each call would take tens of megabytes."""
+    x = torch.randn(1, 4, 6, 8, device=device, requires_grad=True)
+
+    def resident_after(calls):
+        for call in range(calls):
+            F.interpolate(x, (3, 5 + call % 500), mode="bicubic")
+            ops.masked_fill(ops.triu(x), x > 0, 1), x.nonzero()
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    with ops.enabled():
+        before = resident_after(5_000)
+        assert resident_after(25_000) - before < 4 << 20

@@ -245,3 +245,32 @@ def test_more_than_2_to_the_32_elements(large_gpu):
         for part in (slice(None), slice(-1, None))
     )
     assert torch.equal(whole, last)
+
+
+@pytest.mark.parametrize("align_corners", [None, True])
+@pytest.mark.parametrize(
+    ("sides", "size"),
+    [((2, 2), (4, 4)), ((5, 7), (15, 21)), ((5, 5), (9, 5)), ((9, 8), (3, 5)), ((5,), (15,)), ((3, 3, 3), (9, 5, 7))],
+    ids=str,
+)
+def test_a_class_at_minus_infinity_drops_out(device, sides, size, align_corners):
+    arguments = {"mode": ["linear", "bilinear", "trilinear"][len(size) - 1], "align_corners": align_corners}
+    kept = torch.randn(2, 5, *sides, device=device)
+    x = torch.cat([kept, torch.full_like(kept[:, :1], -math.inf)], 1)
+    loss = partial(interpolate_cross_entropy, target=torch.randint(5, (2, *size), device=device), **arguments)
+    assert_close(loss(x), loss(kept))
+    gradient = gradient_of(loss, x, None)
+    assert_close(gradient[:, :5], gradient_of(loss, kept, None))
+    assert (gradient[:, 5] == 0).all()
+    assert torch.equal(*(interpolate_argmax(scores, size, **arguments) for scores in (x, kept)))
+    assert interpolate_cross_entropy(x, torch.full((2, *size), 5, device=device), **arguments) == math.inf
+
+
+def test_minus_infinity_reaches_only_the_pixels_that_read_it(device):
+    x = torch.zeros(1, 2, 3, 3, device=device)
+    x[0, 0, 1, 1] = -math.inf
+    reads_centre = torch.zeros(1, 5, 5, dtype=torch.int64, device=device)
+    reads_centre[0, 1:4, 1:4] = 1
+    assert torch.equal(interpolate_argmax(x, 5, align_corners=True), reads_centre)
+    losses = interpolate_cross_entropy(x, torch.ones_like(reads_centre), align_corners=True, reduction="none")
+    assert_close(losses, (1 - reads_centre) * math.log(2))
