@@ -88,6 +88,7 @@ def test_the_deterministic_decompositions_keep_their_values(device, name, shape,
     with ops.enabled():
         assert len(ops.explain(gradient_of, resize, x, expected).kernels) == 2
         assert_same_layout(resize(x), expected)
+        assert_same_layout(gradient_of(resize, x, expected), expected_gradient)
         assert_close([resize(x), gradient_of(resize, x, expected)], [expected, expected_gradient], atol=3e-5, rtol=0)
 
 
@@ -103,7 +104,7 @@ def test_deterministic_mode_keeps_pytorchs_values_and_arguments(cuda, determinis
     def outcome():
         try:
             return F.interpolate(x, mode="bilinear" if rank == 2 else "trilinear", **arguments)
-        except (TypeError, RuntimeError) as error:
+        except (TypeError, RuntimeError, ZeroDivisionError) as error:
             return repr(error)
 
     expected = outcome()

@@ -21,7 +21,9 @@ bool output_is_channels_last(const Tensor& input, bool is_area) {
       {sizes[0], sizes[1], 1, sizes[2]}, {strides[0], strides[1], sizes[2] * strides[2], strides[2]});
 }
 
-bool gradient_is_channels_last(const Tensor& grad_output, Filter filter) {
+bool gradient_is_channels_last(const Tensor& grad_output, const ResizeGeometry& geometry) {
+  const Filter filter = geometry.filter();
+  if (geometry.variant() == Variant::kDecomposed) return false;
   if (filter == Filter::kArea) return output_is_channels_last(grad_output, true);
   const bool follows = filter == Filter::kLinear || (filter < Filter::kArea && grad_output.dim() == 4);
   return follows && looks_channels_last(grad_output);
@@ -185,7 +187,7 @@ Tensor interpolate_backward_into(const Tensor& out, const Tensor& grad_output, S
       grad_output.scalar_type());
   Tensor grad_input = allocate_resized(
       grad_output, input_size, result_dtype("interpolate_backward", grad_output, out_dtype),
-      channels_last ? *channels_last : gradient_is_channels_last(grad_output, geometry.filter()), out);
+      channels_last ? *channels_last : gradient_is_channels_last(grad_output, geometry), out);
   if (!needs_kernel(grad_input)) return grad_input;
   if (grad_output.numel() == 0) return grad_input.zero_();
   resize_into(grad_input, grad_output, geometry, Direction::kBackward);

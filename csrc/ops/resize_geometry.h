@@ -34,6 +34,7 @@ class ResizeGeometry {
                  std::string_view mode, bool align_corners, ScaleFactors scale_factors, bool antialias);
 
   resize::Filter filter() const { return filter_; }
+  Variant variant() const { return variant_; }
   bool is_nearest() const {
     return filter_ == resize::Filter::kNearest || filter_ == resize::Filter::kNearestExact;
   }
