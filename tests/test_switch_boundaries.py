@@ -43,6 +43,8 @@ OUT_FORMS = {
 def test_out_forms_reach_our_kernels(device, name, memory_format):
     x = torch.randn(2, 4, 6, 8, device=device).contiguous(memory_format=memory_format)
     call, empty = OUT_FORMS[name], partial(x.new_empty, 0, dtype=torch.int64 if "nonzero" in name else x.dtype)
+    if name == "nonzero_static":
+        empty = partial(x.new_empty, 7, 4, dtype=torch.int64)
     expected = call(x, empty())
     with ops.enabled():
         for out in (empty(), torch.zeros_like(expected)):
@@ -54,6 +56,13 @@ def test_out_forms_reach_our_kernels(device, name, memory_format):
         if "pooling" not in name:  # which restrides its out
             assert_close(call(x, gapped[..., 0]), expected)
             assert not gapped[..., 1].any()
+
+
+def test_nonzero_static_resizes_out_as_pytorch_does(device):
+    x = torch.randn(2, 4, 6, device=device)
+    expected = OUT_FORMS["nonzero_static"](x, x.new_empty(0, dtype=torch.int64))
+    with ops.enabled():
+        assert_close(OUT_FORMS["nonzero_static"](x, expected.new_empty(0)), expected, check_stride=True)
 
 
 @pytest.mark.skipif(not HAS_LANCZOS, reason="needs a later PyTorch")

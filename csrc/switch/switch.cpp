@@ -29,7 +29,12 @@ void override_indexing(Overrides& overrides) {
   overrides.add<aten::nonzero>(kAsIs<find_nonzero>);
   overrides.add<aten::nonzero_out>(kAsIs<find_nonzero_out>);
   overrides.add<aten::nonzero_static>(kAsIs<nonzero_static>);
-  overrides.add<aten::nonzero_static_out>(kAsIs<nonzero_static_out>);
+  overrides.add<aten::nonzero_static_out>(
+      [](const Tensor& input, const SymInt& size, int64_t fill_value, Tensor& out) {
+        // PyTorch's CUDA kernel leaves an `out` that it had to resize transposed.
+        const bool resizes = out.sym_sizes() != SymIntArrayRef({size, input.dim()});
+        return input.is_cuda() && resizes ? Tensor() : nonzero_static_out(input, size, fill_value, out);
+      });
 }
 
 }  // namespace
