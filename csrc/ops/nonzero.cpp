@@ -197,7 +197,8 @@ Tensor& nonzero_static_out(const Tensor& input, SymInt size, int64_t fill_value,
 namespace {
 
 std::tuple<Tensor, Tensor> nonzero_bounded(const Tensor& input, SymInt max_count, int64_t fill_value,
-                                           at::ScalarType dtype) {
+                                           std::optional<at::ScalarType> index_dtype) {
+  const at::ScalarType dtype = index_dtype.value_or(at::kLong);
   check_bounded(input, max_count, fill_value, dtype);
   const Tensor table = allocate_table(input, max_count, dtype), count = allocate({}, dtype, input.device());
   list_first(input, fill_value, table, count);
@@ -217,7 +218,9 @@ bool holds(const Tensor& table, const Tensor& element) {
 
 // Buffers of the wrong shape are refused rather than resized: a captured graph relies on their addresses.
 std::tuple<Tensor&, Tensor&> nonzero_bounded_out(const Tensor& input, SymInt max_count, int64_t fill_value,
-                                                 at::ScalarType dtype, Tensor& table, Tensor& count) {
+                                                 std::optional<at::ScalarType> index_dtype, Tensor& table,
+                                                 Tensor& count) {
+  const at::ScalarType dtype = index_dtype.value_or(at::kLong);
   check_bounded(input, max_count, fill_value, dtype);
   check_table("nonzero_bounded", table, input, dtype);
   check_table("nonzero_bounded", count, input, dtype);
@@ -246,11 +249,12 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
   define(m, "nonzero_static(Tensor input, *, SymInt size, int fill_value=-1) -> Tensor");
   define(m,
          "nonzero_static.out(Tensor input, *, SymInt size, int fill_value=-1, Tensor(a!) out) -> Tensor(a!)");
+  // AOTInductor cannot serialize a default dtype other than None.
   define(m,
-         "nonzero_bounded(Tensor input, SymInt max_count, *, int fill_value=-1, ScalarType dtype=long) -> "
+         "nonzero_bounded(Tensor input, SymInt max_count, *, int fill_value=-1, ScalarType? dtype=None) -> "
          "(Tensor, Tensor)");
   define(m,
-         "nonzero_bounded.out(Tensor input, SymInt max_count, *, int fill_value=-1, ScalarType dtype=long, "
+         "nonzero_bounded.out(Tensor input, SymInt max_count, *, int fill_value=-1, ScalarType? dtype=None, "
          "Tensor(a!) table, Tensor(b!) count) -> (Tensor(a!), Tensor(b!))");
   // Its size depends on the data, so its fake kernel is in Python.
   for (const auto device : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
