@@ -1,6 +1,6 @@
 // The Python module. Importing it registers the ops.
 #include "kernels/common/kernel_log.h"
-#include "ops/device_call.h"
+#include "ops/support/device.h"
 #include "switch/switch.h"
 #include "torch_private/fast_entry.h"
 #include "torch_private/node.h"

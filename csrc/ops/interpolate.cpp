@@ -1,7 +1,8 @@
-#include "ops/interpolate.h"
+#include "ops/ops.h"
 
 #include <ATen/ops/view_as_real.h>
 
+#include "ops/support/register.h"
 #include "torch_private/aten_images.h"
 #include "torch_private/node.h"
 
@@ -63,16 +64,16 @@ void run_kernel(const Tensor& source, const Tensor& target, const AxisRules& rul
   for (int axis = 0; axis < resize::kAxes; ++axis)
     problem.axes[axis] = {rules[axis], direction == Direction::kBackward};
   if (std::all_of(problem.axes, problem.axes + resize::kAxes, [](auto& map) { return map.is_identity(); })) {
-    KernelLog::note("aten::copy_", target.element_size());
+    KernelLog::record("aten::copy_", target.element_size());
     target.copy_(source);
   } else if (picks && from == to) {
     run_on(
-        source.device(), [&] { resize::pick_cpu(problem); },
-        [&](auto& call) { resize::pick_cuda(problem, call); });
+        source.device(), [&] { resize::nearest_cpu(problem); },
+        [&](auto& call) { resize::nearest_cuda(problem, call); });
   } else {
     run_on(
-        source.device(), [&] { resize::blend_cpu(problem); },
-        [&](auto& call) { resize::blend_cuda(problem, call); });
+        source.device(), [&] { resize::resample_cpu(problem); },
+        [&](auto& call) { resize::resample_cuda(problem, call); });
   }
 }
 
@@ -108,7 +109,7 @@ Tensor resize_image_with_aten(const Tensor& input, SymIntArrayRef output_size, F
                               bool align_corners, ScaleFactors scales, bool antialias) {
   const auto kernel = aten_images::kernel(filter == Filter::kCubic, antialias);
   const auto scale = [&](int axis) { return scales ? std::make_optional((*scales)[axis]) : std::nullopt; };
-  KernelLog::note("aten uint8 resize", 1);
+  KernelLog::record("aten uint8 resize", 1);
   return kernel(input, output_size, align_corners, scale(0), scale(1));
 }
 

@@ -1,18 +1,19 @@
-#include "ops/masked_fill.h"
+#include "ops/ops.h"
 
 #include <ATen/Dispatch_v2.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/zeros_like.h>
 
-#include "ops/dtypes.h"
-#include "ops/replacing.h"
+#include "ops/support/copy_args.h"
+#include "ops/support/dtypes.h"
+#include "ops/support/register.h"
 #include "torch_private/mutation.h"
 #include "torch_private/node.h"
 
 namespace indexops {
 namespace {
 
-using replace::Rule;
+using copy::FillRule;
 
 // Calls visit(T{}) with the type of `dtype`, or of its parts if it is complex.
 template <class Visitor>
@@ -82,7 +83,7 @@ struct FillValue {
     }
   }
 
-  Rule rule(const Tensor& mask, Rule::Kind kind = Rule::Kind::kWhereMask) const {
+  FillRule rule(const Tensor& mask, FillRule::Kind kind = FillRule::Kind::kWhereMask) const {
     return {kind, static_cast<const uint8_t*>(mask.const_data_ptr()), 0, bits,
             on_device.defined() ? on_device.const_data_ptr() : nullptr};
   }
@@ -116,10 +117,10 @@ c10::SymDimVector broadcast_shape(const char* op, const Tensor& input, const Ten
 }
 
 Tensor fill(const char* op, const Tensor& input, const Tensor& mask, const FillValue& value,
-            Rule::Kind kind = Rule::Kind::kWhereMask) {
+            FillRule::Kind kind = FillRule::Kind::kWhereMask) {
   Tensor output = allocate(broadcast_shape(op, input, mask), input.scalar_type(), input.device());
   if (needs_kernel(output))
-    replace_into(output, input, value.rule(mask, kind), broadcast_strides(mask, output.dim()));
+    copy_into(output, input, value.rule(mask, kind), broadcast_strides(mask, output.dim()));
   return output;
 }
 
@@ -138,7 +139,7 @@ Tensor& fill_in_place(Tensor& input, Tensor mask, const FillValue& value) {
                    "location. Please clone() the mask first.");
     mask = contiguous_copy(mask);
   }
-  replace_in_place(input, value.rule(mask), broadcast_strides(mask, input.dim()));
+  fill_by_rule(input, value.rule(mask), broadcast_strides(mask, input.dim()));
   return input;
 }
 
@@ -162,7 +163,7 @@ Tensor& masked_fill_tensor_(Tensor& input, const Tensor& mask, const Tensor& val
 
 Tensor masked_fill_backward(const Tensor& grad_output, const Tensor& mask, bool for_value) {
   return fill("masked_fill_backward", grad_output, mask, {},
-              for_value ? Rule::Kind::kUnlessMask : Rule::Kind::kWhereMask);
+              for_value ? FillRule::Kind::kUnlessMask : FillRule::Kind::kWhereMask);
 }
 
 namespace {

@@ -1,8 +1,9 @@
-#include "ops/nonzero.h"
+#include "ops/ops.h"
 
-#include "kernels/nonzero/nonzero.h"
-#include "ops/dtypes.h"
-#include "ops/replacing.h"
+#include "kernels/mask/nonzero.h"
+#include "ops/support/copy_args.h"
+#include "ops/support/dtypes.h"
+#include "ops/support/register.h"
 #include "torch_private/memory.h"
 #include "torch_private/mutation.h"
 
@@ -15,7 +16,7 @@ void check_input(const char* op, const Tensor& input) {
   INDEXOPS_CHECK_NOT_IMPLEMENTED(is_known(input.scalar_type()), op,
                                  ": expected a dtype that this release of torch_indexops knows, got ",
                                  input.scalar_type());
-  INDEXOPS_CHECK(input.dim() <= nonzero::kMaxAxes, op, ": expected at most ", nonzero::kMaxAxes,
+  INDEXOPS_CHECK(input.dim() <= mask::kMaxAxes, op, ": expected at most ", mask::kMaxAxes,
                  " dimensions, got ", input.dim());
 }
 
@@ -47,7 +48,7 @@ class ScanInput {
     }
   }
 
-  operator const nonzero::Input&() const { return description_; }
+  operator const mask::Input&() const { return description_; }
 
  private:
   void describe() {
@@ -59,19 +60,19 @@ class ScanInput {
   }
 
   Tensor tensor_;
-  nonzero::Input description_;
+  mask::Input description_;
 };
 
-nonzero::Table describe_table(const Tensor& table, const Tensor& input, int64_t fill = 0,
-                              void* count = nullptr) {
-  nonzero::Table description{table.mutable_data_ptr(),
-                             static_cast<int>(table.element_size()),
-                             table.size(0),
-                             table.stride(0),
-                             table.stride(1),
-                             fill,
-                             count,
-                             static_cast<int>(input.dim())};
+mask::Table describe_table(const Tensor& table, const Tensor& input, int64_t fill = 0,
+                           void* count = nullptr) {
+  mask::Table description{table.mutable_data_ptr(),
+                          static_cast<int>(table.element_size()),
+                          table.size(0),
+                          table.stride(0),
+                          table.stride(1),
+                          fill,
+                          count,
+                          static_cast<int>(input.dim())};
   if (input.dim() == 0) description.rows = 0;
   for (int64_t axis = 0; axis < input.dim() && input.numel() > 0; ++axis)
     description.sizes[axis] = Divisor<int64_t>(input.size(axis));
@@ -104,18 +105,17 @@ Tensor list_all(const Tensor& input, bool table_is_new, MakeTable make_table) {
   run_on(
       input.device(),
       [&] {
-        const nonzero::CpuScan scan(description);
+        const mask::CpuScan scan(description);
         finish(scan, scan.count());
       },
       [&](auto& call) {
-        nonzero::CudaScan scan(description, call);
+        mask::CudaScan scan(description, call);
 
-        if (!table_is_new ||
-            input.numel() * std::max<int64_t>(1, input.dim()) > nonzero::kSingleBlockElements)
+        if (!table_is_new || input.numel() * std::max<int64_t>(1, input.dim()) > mask::kSingleBlockElements)
           return finish(scan, scan.count());
         // For a tiny input, room for the worst case costs less than a second launch after the wait.
         table = make_table(input.numel());
-        const nonzero::Table roomy = describe_table(table, input);
+        const mask::Table roomy = describe_table(table, input);
         shrink_columns(table, scan.count(&roomy));
       });
   return table;
@@ -125,11 +125,11 @@ Tensor list_all(const Tensor& input, bool table_is_new, MakeTable make_table) {
 void list_first(const Tensor& input, int64_t fill, const Tensor& table, const Tensor& count) {
   if (input.is_meta() || (table.numel() == 0 && !count.defined())) return;
   const ScanInput description(input);
-  const nonzero::Table rows =
+  const mask::Table rows =
       describe_table(table, input, fill, count.defined() ? count.mutable_data_ptr() : nullptr);
   run_on(
-      input.device(), [&] { nonzero::CpuScan(description).write(rows); },
-      [&](auto& call) { nonzero::CudaScan(description, call).write(rows); });
+      input.device(), [&] { mask::CpuScan(description).write(rows); },
+      [&](auto& call) { mask::CudaScan(description, call).write(rows); });
 }
 
 // As in PyTorch, a table of fixed size is row-major on the CPU and column-major elsewhere.

@@ -1,17 +1,18 @@
 // Both directions permute five axes: channel c, row y and column x of the small image, and row a and column b
 // inside a factor x factor cell. The small image has channels (c, a, b); the large one rows (y, a), columns
 // (x, b).
-#include "ops/pixel_shuffle.h"
+#include "ops/ops.h"
 
 #include <c10/util/safe_numerics.h>
 
-#include "ops/replacing.h"
+#include "ops/support/copy_args.h"
+#include "ops/support/register.h"
 #include "torch_private/node.h"
 
 namespace indexops {
 namespace {
 
-using replace::Axis;
+using copy::Axis;
 
 // Returns the size of a cell.
 int64_t check_arguments(const char* op, const char* factor_name, const Tensor& input, int64_t factor) {
@@ -38,7 +39,7 @@ Tensor allocate_images(const Tensor& input, std::array<SymInt, 3> image, Layout 
 
 // `image_axes` are in the order of the output's memory, fastest first.
 void permute(const Tensor& input, const Tensor& output, const std::array<Axis, 5>& image_axes) {
-  replace::Problem problem = copy_problem(input, output);
+  copy::Problem problem = copy_problem(input, output);
   for (const Axis& axis : image_axes) problem.add_outer(axis);
   for (int64_t axis = input.dim() - 4; axis >= 0; --axis)
     problem.add_outer({input.size(axis), input.stride(axis)});

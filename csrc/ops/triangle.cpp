@@ -1,8 +1,9 @@
-#include "ops/triangle.h"
+#include "ops/ops.h"
 
 #include <numeric>
 
-#include "ops/replacing.h"
+#include "ops/support/copy_args.h"
+#include "ops/support/register.h"
 #include "torch_private/mutation.h"
 #include "torch_private/node.h"
 
@@ -19,7 +20,7 @@ void check_matrices(const char* op, const Tensor& input) {
 
 // Zeroes where row - column > -diagonal (triu), or column - row > diagonal (tril).
 struct ZeroRule {
-  replace::Rule rule{replace::Rule::Kind::kAboveThreshold};
+  copy::FillRule rule{copy::FillRule::Kind::kAboveThreshold};
   at::DimVector strides;
 
   ZeroRule(Triangle kept, const Tensor& input, const SymInt& diagonal) : strides(input.dim(), 0) {
@@ -42,7 +43,7 @@ template <Triangle Kept>
 void write_triangle(const Tensor& output, const Tensor& input, const SymInt& diagonal) {
   if (!needs_kernel(output)) return;
   const ZeroRule zero(Kept, input, diagonal);
-  replace_into(output, input, zero.rule, zero.strides);
+  copy_into(output, input, zero.rule, zero.strides);
 }
 
 }  // namespace
@@ -64,7 +65,7 @@ Tensor& triangle_(Tensor& input, SymInt diagonal) {
               "_: expected a matrix whose elements do not share memory, got shape ", input.sizes(),
               " with strides ", input.strides(), ". Please clone() it first.");
   const ZeroRule zero(Kept, input, diagonal);
-  replace_in_place(input, zero.rule, zero.strides);
+  fill_by_rule(input, zero.rule, zero.strides);
   return input;
 }
 

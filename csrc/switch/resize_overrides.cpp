@@ -1,6 +1,6 @@
 // aten has an op per mode and rank, each with its own backward and out= forms, and area mode is its adaptive
 // pooling.
-#include "ops/interpolate.h"
+#include "ops/ops.h"
 #include "switch/switch.h"
 #include "torch_private/aten_ops.h"
 #include "torch_private/node.h"

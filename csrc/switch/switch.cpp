@@ -1,9 +1,6 @@
 #include "switch/switch.h"
 
-#include "ops/masked_fill.h"
-#include "ops/nonzero.h"
-#include "ops/pixel_shuffle.h"
-#include "ops/triangle.h"
+#include "ops/ops.h"
 #include "torch_private/aten_ops.h"
 #include "torch_private/overrides.h"
 

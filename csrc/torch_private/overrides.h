@@ -9,7 +9,7 @@
 #include <mutex>
 
 #include "kernels/common/refusal.h"
-#include "ops/dtypes.h"
+#include "ops/support/dtypes.h"
 
 namespace indexops {
 

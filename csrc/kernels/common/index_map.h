@@ -1,7 +1,7 @@
 // From a position in row-major order to an offset under arbitrary strides.
 #pragma once
 
-#include "kernels/common/arithmetic.h"
+#include "kernels/common/int_math.h"
 
 namespace indexops {
 

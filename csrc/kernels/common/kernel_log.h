@@ -34,13 +34,13 @@ class KernelLog {
     return std::exchange(record_, {});
   }
 
-  static void note(const char* kernel, int pack_bytes, int sum_bytes = 0) {
+  static void record(const char* kernel, int pack_bytes, int sum_bytes = 0) {
     if (!recording_.load(std::memory_order_relaxed)) return;
     const std::lock_guard<std::mutex> lock(mutex_);
     record_.entries.push_back({kernel, pack_bytes, sum_bytes});
   }
 
-  static void note_workspace(int64_t bytes) {
+  static void record_workspace(int64_t bytes) {
     if (!recording_.load(std::memory_order_relaxed)) return;
     const std::lock_guard<std::mutex> lock(mutex_);
     record_.workspace_bytes += bytes;

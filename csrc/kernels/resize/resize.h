@@ -2,9 +2,9 @@
 // axis.
 #pragma once
 
-#include "kernels/common/cuda_context.h"
-#include "kernels/common/element_type.h"
-#include "kernels/resize/tap_table.h"
+#include "kernels/common/cuda/context.h"
+#include "kernels/common/dtype.h"
+#include "kernels/resize/taps/table.h"
 
 namespace indexops::resize {
 
@@ -43,11 +43,11 @@ struct Problem {
 };
 
 // `blend` sums weighted samples; `pick` copies the bits of one sample per target, for the nearest modes.
-void blend_cpu(const Problem& problem);
-void pick_cpu(const Problem& problem);
-void blend_cuda(const Problem& problem, cuda::Context& context);
-void pick_cuda(const Problem& problem, cuda::Context& context);
-void launch_pick(const Problem& problem, cuda::Stream stream);  // the pick kernel itself
+void resample_cpu(const Problem& problem);
+void nearest_cpu(const Problem& problem);
+void resample_cuda(const Problem& problem, CudaContext& context);
+void nearest_cuda(const Problem& problem, CudaContext& context);
+void launch_nearest(const Problem& problem, CudaStream stream);  // the pick kernel itself
 
 // One axis of a dense [outer, axis, inner] array of uint8.
 void resample_fixed_point_cpu(const uint8_t* source, uint8_t* target, int64_t outer, const AxisMap& map,

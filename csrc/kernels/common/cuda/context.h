@@ -1,0 +1,49 @@
+// What a CUDA launcher needs from its caller. Free of CUDA headers, so that a CPU-only build can include it.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+struct CUstream_st;
+
+namespace indexops {
+
+constexpr int kMaxSharedBytes = 48 * 1024;  // per block: what every card grants without an opt-in
+
+// What this binary offers one GPU.
+struct DeviceInfo {
+  bool has_kernels;
+  // From Hopper on, a kernel can be set up while the one before it drains, which saves a microsecond or so.
+  // Only code compiled for those cards waits as it then must.
+  bool launches_early;
+};
+
+// `device` must be the current one.
+DeviceInfo device_info(int device);
+
+struct CudaStream {
+  CUstream_st* handle = nullptr;
+  bool launches_early = false;
+
+  operator CUstream_st*() const { return handle; }
+};
+
+class CudaContext {
+ public:
+  int device = 0;
+  CudaStream stream;
+
+  // Device memory for work queued on `stream` during this call.
+  virtual void* scratch(size_t bytes) = 0;
+
+  // Host memory that kernels can write to. A caller that asks for it is going to wait for the device.
+  virtual void* pinned_scratch(size_t bytes) = 0;
+
+  // Keeps the cached tap tables of this stream in place until the call has queued its kernels.
+  std::shared_ptr<void> table_lease;
+
+ protected:
+  ~CudaContext() = default;
+};
+
+}  // namespace indexops

@@ -1,0 +1,134 @@
+// The inner loops of the CPU resize, each over one row or one group of rows.
+#pragma once
+
+#include "kernels/resize/taps/host_cache.h"
+
+namespace indexops::resize {
+
+constexpr int kVectorLanes = 8;
+
+template <class Sum>
+struct VectorOf {
+  typedef Sum Type __attribute__((vector_size(kVectorLanes * sizeof(Sum)), aligned(sizeof(Sum)), may_alias));
+};
+template <class Sum>
+using Vector = typename VectorOf<Sum>::Type;
+
+template <class Sum>
+Vector<Sum>& vector_at(const Sum* address) {
+  return *reinterpret_cast<Vector<Sum>*>(const_cast<Sum*>(address));
+}
+
+// A row of pixels in a tensor. Dense rows are described as one long pixel, so that the inner loop is long.
+struct RowShape {
+  int64_t pixels, channels, pixel_stride, channel_stride;
+
+  RowShape(int64_t pixels, int64_t channels, int64_t pixel_stride, int64_t channel_stride)
+      : pixels(pixels), channels(channels), pixel_stride(pixel_stride), channel_stride(channel_stride) {
+    if (channels == 1) this->channel_stride = pixel_stride;
+    if (pixel_stride == channels * this->channel_stride) {
+      this->channels *= pixels;
+      this->pixels = 1;
+    }
+  }
+
+  // Calls visit(index in the row, offset in the tensor).
+  template <class Visitor>
+  void for_each(Visitor visit) const {
+    const int64_t count = channels, stride = channel_stride;
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+      const int64_t index = pixel * count, offset = pixel * pixel_stride;
+      if (stride == 1) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; ++i) visit(index + i, offset + i);
+      } else {
+        for (int64_t i = 0; i < count; ++i) visit(index + i, offset + i * stride);
+      }
+    }
+  }
+};
+
+// sums = (or +=) scale * the weighted sum of `count` rows. Two rows per pass halve the traffic on `sums`.
+template <class Sum, class T, class Real>
+void add_rows(Sum* sums, bool overwrite, const T* row, int64_t row_stride, const RowShape& shape,
+              const Real* weights, int count, Sum scale) {
+  for (int tap = 0; tap < count; tap += 2, row += 2 * row_stride, overwrite = false) {
+    const auto pass = [&](auto term) {
+      if (overwrite) return shape.for_each([=](int64_t i, int64_t at) { sums[i] = term(at); });
+      shape.for_each([=](int64_t i, int64_t at) { sums[i] += term(at); });
+    };
+    const Sum first = scale * weights[tap], second = scale * weights[tap + 1];
+    if (tap + 1 == count) return pass([=](int64_t at) { return first * Sum(row[at]); });
+    pass([=](int64_t at) { return first * Sum(row[at]) + second * Sum(row[at + row_stride]); });
+  }
+}
+
+template <int... Lanes, class V>
+void shuffle(V& result, const V& a, const V& b) {
+#ifdef __clang__
+  result = __builtin_shufflevector(a, b, Lanes...);
+#else
+  result = __builtin_shuffle(a, b, decltype(a < b){Lanes...});
+#endif
+}
+
+// Transposes a square block, in the three rounds of shuffles that AVX has single instructions for.
+template <class Sum>
+void transpose_block(const Sum* from, int64_t from_pitch, Sum* to, int64_t to_pitch) {
+  typedef Sum Register __attribute__((vector_size(kVectorLanes * sizeof(Sum))));
+  Register a[kVectorLanes], b[kVectorLanes];
+#pragma GCC unroll 8
+  for (int i = 0; i < kVectorLanes; ++i) a[i] = vector_at(from + i * from_pitch);
+#pragma GCC unroll 4
+  for (int i = 0; i < kVectorLanes; i += 2) {
+    shuffle<0, 8, 1, 9, 4, 12, 5, 13>(b[i], a[i], a[i + 1]);
+    shuffle<2, 10, 3, 11, 6, 14, 7, 15>(b[i + 1], a[i], a[i + 1]);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < kVectorLanes; i += 2) {
+    const int source = i / 4 * 4 + i % 4 / 2;
+    shuffle<0, 1, 8, 9, 4, 5, 12, 13>(a[i], b[source], b[source + 2]);
+    shuffle<2, 3, 10, 11, 6, 7, 14, 15>(a[i + 1], b[source], b[source + 2]);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < kVectorLanes / 2; ++i) {
+    shuffle<0, 1, 2, 3, 8, 9, 10, 11>(b[i], a[i], a[i + 4]);
+    shuffle<4, 5, 6, 7, 12, 13, 14, 15>(b[i + 4], a[i], a[i + 4]);
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kVectorLanes; ++i) vector_at(to + i * to_pitch) = b[i];
+}
+
+// The width taps on a row whose pixels are `pixel_sums` adjacent sums. It reads and writes whole vectors, so
+// both rows need a vector of padding.
+template <class Sum, class Real>
+void resample_pixels(const Sum* from, Sum* to, int64_t pixel_sums, const HostTable<Real>& host_table,
+                     Window targets) {
+  // A copy, which the stores below cannot alias, stays in registers.
+  const TapTable<Real> table = host_table.table();
+  const int origin = table.windows[targets.first].first;
+  for (int target = targets.first; target < targets.end(); ++target, to += pixel_sums) {
+    const Window taps = table.windows[target];
+    const Real* weights = &table.weight(target, 0);
+    const Sum* pixel = from + (taps.first - origin) * pixel_sums;
+    if (taps.count == 2) {
+      const Sum first = weights[0], second = weights[1];
+      for (int64_t i = 0; i < pixel_sums; i += kVectorLanes) {
+        vector_at(to + i) = first * vector_at(pixel + i) + second * vector_at(pixel + pixel_sums + i);
+      }
+      continue;
+    }
+    for (int64_t i = 0; i < pixel_sums; i += kVectorLanes) {
+      Vector<Sum> even{}, odd{};
+      int tap = 0;
+      for (; tap + 1 < taps.count; tap += 2) {
+        even += Sum(weights[tap]) * vector_at(pixel + tap * pixel_sums + i);
+        odd += Sum(weights[tap + 1]) * vector_at(pixel + (tap + 1) * pixel_sums + i);
+      }
+      if (tap < taps.count) even += Sum(weights[tap]) * vector_at(pixel + tap * pixel_sums + i);
+      vector_at(to + i) = even + odd;
+    }
+  }
+}
+
+}  // namespace indexops::resize

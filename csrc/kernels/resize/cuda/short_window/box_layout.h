@@ -1,0 +1,66 @@
+// Where a box of an array, [planes][slices][rows][bytes of a row], lies in shared memory. See box_copy.cuh.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/common/int_math.h"
+#include "kernels/common/pack.h"
+
+namespace indexops {
+
+enum BoxLevel { kRows, kSlices, kPlanes, kBoxLevels };
+
+// Pitches equal strides modulo a pack, so a pack that is aligned on one side is aligned on the other.
+struct BoxLayout {
+  unsigned strides[kBoxLevels];       // in bytes
+  int pitches[kBoxLevels];            // the same in shared memory
+  int joined_levels = 0;              // that continue a row, so that they move as one run
+  Divisor<int> run_rows, run_slices;  // 1 at a joined level
+  Divisor<int> lanes;                 // threads per run
+  int groups;                         // runs in progress
+  int64_t bytes;
+
+  BoxLayout() = default;
+
+  // For boxes of up to `extents`. A gap of up to `max_gap` bytes between rows moves with them.
+  BoxLayout(int row_bytes, std::array<int, kBoxLevels> extents, std::array<int, kBoxLevels> byte_strides,
+            int max_gap, int threads) {
+    bytes = row_bytes;
+    int runs = 1;
+    for (int level = 0; level < kBoxLevels; ++level) {
+      const int stride = strides[level] = byte_strides[level];
+      const bool continues = extents[level] == 1 || (stride >= bytes && stride <= bytes + max_gap);
+      const bool joins = joined_levels == level && continues;
+      // Whole packs are copied around a run, so two runs stay a pack apart.
+      const int64_t pitch = extents[level] == 1 ? 0
+                            : joins             ? stride
+                                                : bytes + kPackBytes + ((stride - bytes) & (kPackBytes - 1));
+      pitches[level] = std::min<int64_t>(pitch, INT32_MAX);
+      bytes += int64_t{extents[level] - 1} * pitches[level];
+      if (joins) ++joined_levels, extents[level] = 1;
+      runs *= extents[level];
+    }
+    bytes = round_up(bytes + kPackBytes - 1, kPackBytes);
+    run_rows = Divisor<int>(extents[kRows]);
+    run_slices = Divisor<int>(extents[kSlices]);
+    // Every warp that takes part works out the runs, so a small box leaves some out.
+    threads = std::min<int64_t>(threads, round_up(bytes / (8 * kPackBytes) + 1, 32));
+    lanes = Divisor<int>(std::max(1, threads / runs / kPackBytes) * kPackBytes);
+    groups = threads / lanes.value();
+  }
+
+  INDEXOPS_HOST_DEVICE uint64_t global_offset(const int (&index)[kBoxLevels]) const {
+    uint64_t offset = 0;
+    for (int level = 0; level < kBoxLevels; ++level)
+      offset += uint64_t{strides[level]} * static_cast<unsigned>(index[level]);
+    return offset;
+  }
+
+  INDEXOPS_HOST_DEVICE int shared_offset(const int (&index)[kBoxLevels]) const {
+    return index[kRows] * pitches[kRows] + index[kSlices] * pitches[kSlices] +
+           index[kPlanes] * pitches[kPlanes];
+  }
+};
+
+}  // namespace indexops

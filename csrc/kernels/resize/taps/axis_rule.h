@@ -1,0 +1,238 @@
+// The one statement of every resize mode: along an axis, which inputs an output reads, and with what weights.
+//
+// Coordinates round exactly as in PyTorch (tests/reference.py spells the rules out), because a different
+// rounding picks a different sample.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/common/int_math.h"
+
+namespace indexops::resize {
+
+enum class Filter : int { kIdentity, kNearest, kNearestExact, kArea, kLinear, kCubic, kLanczos };
+
+// How a coordinate is computed from the index of an output.
+enum class Rounding : uint8_t {
+  kFused,    // in float, with a product and the sum after it rounded once
+  kUnfused,  // in float, with each product rounded
+  kDouble,
+  // The nearest modes in PyTorch's generic CPU kernel: the linear modes' coordinate, then rounded to float.
+  kGenericFloat,
+  kGenericDouble,
+};
+
+// Samples first, first + 1, ... first + count - 1. Neither end ever decreases along an axis.
+struct alignas(8) Window {
+  int first, count;
+  INDEXOPS_HOST_DEVICE int end() const { return first + count; }
+};
+
+// A product that the compiler may not fuse into a later sum.
+template <class Real>
+INDEXOPS_HOST_DEVICE Real rounded_product(Real a, Real b) {
+#ifdef __CUDA_ARCH__
+  return sizeof(Real) == 4 ? __fmul_rn(a, b) : __dmul_rn(a, b);
+#else
+  const volatile Real product = a * b;
+  return product;
+#endif
+}
+
+struct AxisRule {
+  Filter filter;
+  bool antialias, align_corners;
+  Rounding rounding;
+  int input_size, output_size;
+  double step;  // inputs per output, already rounded to the type of the coordinates
+
+  static AxisRule identity(int size) {
+    return {Filter::kIdentity, false, false, Rounding::kFused, size, size, 1.0};
+  }
+
+  // `scale` is the caller's scale factor, or 0 to derive it from the sizes.
+  static AxisRule make(Filter filter, bool antialias, bool align_corners, Rounding rounding, int input_size,
+                       int output_size, double scale) {
+    AxisRule rule{filter, antialias, align_corners, rounding, input_size, output_size, 0.0};
+    const bool is_double =
+        filter == Filter::kArea || rounding == Rounding::kDouble || rounding == Rounding::kGenericDouble;
+    rule.step = is_double ? rule.step_as<double>(scale) : rule.step_as<float>(scale);
+    // A few units in the last place, so that a coordinate which is exactly whole never falls just below.
+    if (rule.picks_one_sample() && rounding == Rounding::kDouble) rule.step *= 1 + 0x1p-51;
+    return rule;
+  }
+
+  INDEXOPS_HOST_DEVICE bool picks_one_sample() const { return filter <= Filter::kNearestExact; }
+
+  INDEXOPS_HOST_DEVICE int radius() const {
+    switch (filter) {
+      case Filter::kLinear:
+        return 1;
+      case Filter::kCubic:
+        return 2;
+      case Filter::kLanczos:
+        return 3;
+      default:
+        return 0;
+    }
+  }
+
+  // The length, in inputs, of the stretch that a window covers before it is cut to whole samples.
+  double support() const {
+    if (picks_one_sample()) return 1;
+    if (filter == Filter::kArea) return step + 1;
+    return 2 * radius() * (antialias ? std::max(step, 1.0) : 1.0);
+  }
+
+  // Whether no coordinate is rounded, as at a scale of 2: each is then a multiple of 1/32 below 2^19.
+  bool has_exact_coordinates() const {
+    return step > 0 && 16 * step == std::floor(16 * step) && std::max(input_size, output_size) <= 1 << 16;
+  }
+
+  // The input that `output` copies, when the rule picks one sample.
+  INDEXOPS_HOST_DEVICE int nearest(int output) const {
+    if (filter == Filter::kIdentity) return output;
+    const float half = filter == Filter::kNearestExact ? 0.5f : 0.0f;
+    if (rounding == Rounding::kDouble) return clamp_index(static_cast<int>((output + double{half}) * step));
+#ifndef __CUDA_ARCH__
+    if (rounding == Rounding::kGenericFloat) return generic_nearest<float>(output);
+    if (rounding == Rounding::kGenericDouble) return generic_nearest<double>(output);
+#endif
+    return clamp_index(static_cast<int>((static_cast<float>(output) + half) * static_cast<float>(step)));
+  }
+
+  INDEXOPS_HOST_DEVICE Window window(int output) const {
+    if (picks_one_sample()) return {nearest(output), 1};
+    if (filter == Filter::kArea) {
+      const int64_t start = int64_t{output} * input_size;
+      return between(start / output_size, ceil_div(start + input_size, output_size));
+    }
+    if (antialias)
+      return rounding == Rounding::kDouble ? antialias_window<double>(output)
+                                           : antialias_window<float>(output);
+    const double position = coordinate(output);
+    // A second tap of weight zero would turn an infinite neighbour into NaN.
+    if (filter == Filter::kLinear && position == std::floor(position))
+      return {clamp_index(static_cast<int>(position)), 1};
+    const int below = static_cast<int>(std::floor(position)), first = clamp_index(below + 1 - radius());
+    return {first, clamp_index(below + radius()) + 1 - first};
+  }
+
+  // The weight of `input` in `taps`, the window of `output`. With antialias it is still to be divided by the
+  // window's total.
+  INDEXOPS_HOST_DEVICE double weight(int output, Window taps, int input) const {
+    if (picks_one_sample()) return 1;
+    if (filter == Filter::kArea) return 1.0 / taps.count;
+    if (antialias) {
+      return response(rounding == Rounding::kDouble ? antialias_offset<double>(output, taps, input)
+                                                    : antialias_offset<float>(output, taps, input));
+    }
+    const double position = coordinate(output);
+    if (filter == Filter::kLinear) return taps.count == 1 ? 1 : 1 - std::fabs(position - input);
+    const auto below = static_cast<int64_t>(std::floor(position));
+    double sum = 0;
+    for (int64_t tap = below + 1 - radius(); tap <= below + radius(); ++tap) {
+      if (clamp_index(tap) == input) sum += response(position - tap);  // the border repeats its sample
+    }
+    return sum;
+  }
+
+  // The inputs in `taps` that lie under `output` itself, and so have the largest weights. There is at least
+  // one.
+  INDEXOPS_HOST_DEVICE Window core(int output, Window taps) const {
+    const int count = antialias ? std::min(static_cast<int>(stretch<double>()), taps.count) : 1;
+    const auto first =
+        static_cast<int64_t>(antialias ? step * (output + 0.5) : coordinate(output) + 0.5) - count / 2;
+    return {static_cast<int>(std::min<int64_t>(std::max<int64_t>(first, taps.first), taps.end() - count)),
+            count};
+  }
+
+ private:
+  template <class Real>
+  Real step_as(double scale) const {
+    if (align_corners) return output_size > 1 ? Real(input_size - 1) / Real(output_size - 1) : Real(0);
+    return scale > 0 ? Real(1 / scale) : Real(input_size) / Real(output_size);
+  }
+
+  INDEXOPS_HOST_DEVICE static Window between(int64_t first, int64_t end) {
+    return {static_cast<int>(first), static_cast<int>(end - first)};
+  }
+
+  template <class Int>
+  INDEXOPS_HOST_DEVICE int clamp_index(Int index) const {
+    return index < 0 ? 0 : index < input_size ? static_cast<int>(index) : input_size - 1;
+  }
+
+  // step * (output + 0.5) + addend.
+  template <class Real>
+  INDEXOPS_HOST_DEVICE Real centre_plus(int output, Real addend, bool is_fused) const {
+    const Real middle = Real(output) + Real(0.5);
+    return is_fused ? std::fma(Real(step), middle, addend) : rounded_product(Real(step), middle) + addend;
+  }
+
+  template <class Real>
+  INDEXOPS_HOST_DEVICE Real coordinate_as(int output) const {
+    if (align_corners) return rounded_product(Real(step), Real(output));
+    const Real position = centre_plus(output, Real(-0.5), rounding != Rounding::kUnfused);
+    return filter == Filter::kLinear && position < 0 ? Real(0) : position;
+  }
+
+  INDEXOPS_HOST_DEVICE double coordinate(int output) const {
+    return rounding == Rounding::kDouble ? coordinate_as<double>(output) : coordinate_as<float>(output);
+  }
+
+  template <class Real>
+  int generic_nearest(int output) const {
+    const double position = filter == Filter::kNearest ? Real(step) * Real(output)
+                                                       : std::max(coordinate_as<Real>(output), Real(0)) + 0.5;
+    return clamp_index(static_cast<int>(static_cast<float>(position)));
+  }
+
+  // The border cuts the window.
+  template <class Real>
+  INDEXOPS_HOST_DEVICE Window antialias_window(int output) const {
+    const bool is_fused = rounding == Rounding::kFused;
+    const auto edge = [&](Real offset) {
+      const Real position = centre_plus(output, offset, is_fused);
+      return static_cast<int64_t>(is_fused ? position + Real(0.5) : position + 0.5);
+    };
+    const Real reach = rounded_product<Real>(radius(), stretch<Real>());
+    const int64_t end = edge(reach);
+    return between(clamp_index(edge(-reach)), end < input_size ? end : input_size);
+  }
+
+  // From the centre of `output` to that of `input`, in the units of the stretched filter.
+  template <class Real>
+  INDEXOPS_HOST_DEVICE Real antialias_offset(int output, Window taps, int input) const {
+    const Real to_first = -centre_plus(output, -Real(taps.first), rounding == Rounding::kFused);
+    return rounded_product(Real(input - taps.first) + to_first + Real(0.5), 1 / stretch<Real>());
+  }
+
+  template <class Real>
+  INDEXOPS_HOST_DEVICE Real stretch() const {
+    return step > 1 ? Real(step) : Real(1);
+  }
+
+  // The filter's value at `offset` samples from its centre.
+  INDEXOPS_HOST_DEVICE double response(double offset) const {
+    const double d = std::fabs(offset);
+    if (d >= radius()) return 0;
+    switch (filter) {
+      case Filter::kLinear:
+        return 1 - d;
+      case Filter::kCubic: {
+        const double a = antialias ? -0.5 : -0.75;
+        return d < 1 ? (d - 1) * ((a + 2) * d * d - d - 1) : a * (d - 1) * (d - 2) * (d - 2);
+      }
+      case Filter::kLanczos: {
+        const double angle = 3.14159265358979323846 * d;
+        return d == 0 ? 1 : 3 * std::sin(angle) * std::sin(angle / 3) / (angle * angle);
+      }
+      default:
+        return NAN;
+    }
+  }
+};
+
+}  // namespace indexops::resize
