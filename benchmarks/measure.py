@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 import torch_indexops
-from torch_indexops._timing import device_time, wall_time
+from torch_indexops._tools.timing import wall_time
 
 from .case import Case
+from .device_time import device_time
 from .report import Row
 from .workers import release_memory
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import torch
 
 import torch_indexops
-from torch_indexops._timing import wall_time
+from torch_indexops._tools.timing import wall_time
 
 from . import report, workers
 from .networks import NETWORKS

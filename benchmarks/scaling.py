@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 import torch_indexops as ops
-from torch_indexops._timing import wall_time
+from torch_indexops._tools.timing import wall_time
 
 from .report import table
 

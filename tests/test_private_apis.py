@@ -33,7 +33,7 @@ def test_private_cpp_apis_are_in_one_folder():
 
 
 BREAKAGES = {
-    "DTensor support": "_sharding.register_sharding = None; import torch.distributed.tensor",
+    "DTensor support": "_rules.dtensor.register_sharding = None; import torch.distributed.tensor",
     "the switch under torch.compile": "_torch_private.aten_resizes = None; import torch._inductor.compile_fx",
     "the switch in deterministic mode": "del torch._decomp.decompositions._upsample_linear_vec",
 }
@@ -43,7 +43,7 @@ BREAKAGES = {
 def test_a_broken_optional_api_costs_only_its_feature(feature):
     program = f"""
 import torch, torch._decomp, torch_indexops as ops
-from torch_indexops import _sharding, _torch_private
+from torch_indexops import _rules, _torch_private
 {BREAKAGES[feature]}
 ops.enable()
 assert ops.explain(torch.triu, torch.ones(2, 2)).kernels

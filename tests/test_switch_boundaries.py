@@ -13,8 +13,8 @@ from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
 import torch_indexops as ops
-from torch_indexops import _compiled_switch
 from torch_indexops._build.loader import extension
+from torch_indexops._switch import inductor
 
 aten = torch.ops.aten
 HAS_LANCZOS = hasattr(aten, "_upsample_lanczos2d_aa")
@@ -165,15 +165,15 @@ def test_compiled_inter_area():
 
 def test_a_mode_or_keyword_of_a_later_release_is_left_alone(monkeypatch):
     x = torch.randn(1, 1, 4, 4)
-    monkeypatch.setattr(_compiled_switch, "_SPELLINGS", [(lambda x, **_: -x, _compiled_switch._read_interpolate)])
+    monkeypatch.setattr(inductor, "_SPELLINGS", [(lambda x, **_: -x, inductor._read_interpolate)])
     for arguments in ({"mode": "spline"}, {"mode": "bicubic", "border": "wrap"}):
-        assert torch.equal(_compiled_switch.routed(0, x, size=4, **arguments), -x)
+        assert torch.equal(inductor.routed(0, x, size=4, **arguments), -x)
 
 
 def test_a_device_without_our_kernels_is_left_alone(monkeypatch):
     monkeypatch.setattr(extension, "has_kernels_for", lambda device: False)
     x = torch.randn(1, 3, 5, 5)
-    compiled = partial(_compiled_switch.routed, _compiled_switch._INDICES[id(F.interpolate)])
+    compiled = partial(inductor.routed, inductor._INDICES[id(F.interpolate)])
     with ops.enabled():
         assert not ops.explain(decompositions._upsample_linear_vec, x, [9, 9], False, None).kernels
         with FakeTensorMode() as mode:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 import torch_indexops as ops
 
-from ._timing import wall_time
+from ._tools.timing import wall_time
 
 
 @dataclass

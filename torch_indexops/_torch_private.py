@@ -38,10 +38,6 @@ def compiled_architectures() -> str:
     return torch._C._cuda_getArchFlags() or ""
 
 
-def stall_gpu(cycles: int) -> None:
-    torch.cuda._sleep(cycles)
-
-
 def schema_of(op: Any) -> Any:
     return op._schema
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ._replace import pixel_shuffle, pixel_unshuffle
-from ._resize import interpolate
+from ._functional.copy import pixel_shuffle, pixel_unshuffle
+from ._functional.resize import interpolate
 
 __all__ = ["PixelShuffle", "PixelUnshuffle", "Upsample"]
 

@@ -7,8 +7,8 @@ from typing import Literal, overload
 import torch
 from torch import Tensor
 
-from ._calling import entry
-from ._torch_private import is_fake
+from .._torch_private import is_fake
+from .call import entry
 
 
 def _static_in_pytorch(input: Tensor, size: int, fill_value: int) -> Tensor:

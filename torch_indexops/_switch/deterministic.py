@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._resize import covers, interpolate_op, scaled_size
-from ._torch_private import optional, wrapping_deterministic_resize
+from .._functional.resize import covers, interpolate_op, scaled_size
+from .._torch_private import optional, wrapping_deterministic_resize
 
 _MIN_CHANNELS_LAST_CHANNELS = 16  # with fewer, PyTorch's linear result on CUDA is contiguous
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._calling import entry
+from .call import entry
 
 
 def _fill_in_pytorch(input: Tensor, mask: Tensor, value: Any) -> Tensor:

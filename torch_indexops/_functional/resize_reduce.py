@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
-from ._calling import check_input, entry
-from ._resize import checked_corners, checked_size
+from .call import check_input, entry
+from .resize import checked_corners, checked_size
 
 
 def _cross_entropy_in_pytorch(

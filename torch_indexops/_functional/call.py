@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ._build.loader import extension
-from ._torch_private import schema_of
+from .._build.loader import extension
+from .._torch_private import schema_of
 
 _PLAIN_TYPES: dict[str, type | tuple[type, ...]] = {"str": str, "dtype": (torch.dtype, type(None))}
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from ._build import loader  # noqa: F401 (defines the ops)
-from ._import_hook import when_imported
-from ._torch_private import DTENSOR_MODULE, register_sharding
+from .._build import loader  # noqa: F401 (defines the ops)
+from .._import_hook import when_imported
+from .._torch_private import DTENSOR_MODULE, register_sharding
 
 ops = torch.ops.indexops
 

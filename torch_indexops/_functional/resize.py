@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
-from ._build.loader import extension
-from ._calling import check_input, entry, is_exporting_to_onnx, is_integer
+from .._build.loader import extension
+from .call import check_input, entry, is_exporting_to_onnx, is_integer
 
 interpolate_op = entry("interpolate")
 

@@ -7,10 +7,10 @@ import functools
 import threading
 from collections.abc import Iterator
 
-from ._build.loader import extension
-from ._deterministic_switch import routing_deterministic
-from ._import_hook import when_imported
-from ._torch_private import INDUCTOR_MODULE, forget_compiled_code
+from .._build.loader import extension
+from .._import_hook import when_imported
+from .._torch_private import INDUCTOR_MODULE, forget_compiled_code
+from .deterministic import routing_deterministic
 
 _lock = threading.RLock()
 _depth = 0
@@ -29,7 +29,7 @@ def _routing_eager() -> Iterator[None]:
 @functools.cache  # once: the pass stays, and looks at the switch on each compilation
 def _route_compiled() -> None:
     def add_pass() -> None:
-        from ._compiled_switch import add_pass
+        from .inductor import add_pass
 
         add_pass(is_on=lambda: _depth > 0)
 

@@ -19,9 +19,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ._build.loader import extension
-from ._resize import MODES, covers
-from ._torch_private import add_inductor_pass, aten_resizes, is_transformed, is_wrapper_subclass, memory_format_of
+from .._build.loader import extension
+from .._functional.resize import MODES, covers
+from .._torch_private import add_inductor_pass, aten_resizes, is_transformed, is_wrapper_subclass, memory_format_of
 
 _MAX_DOUBLINGS = 6
 _MAX_FLOAT_AXIS_SIZE = 1 << 16  # on longer axes our coordinates are exact, and Inductor's are not

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._build import loader  # noqa: F401 (defines the ops)
-from ._torch_private import schema_of
+from .._build import loader  # noqa: F401 (defines the ops)
+from .._torch_private import schema_of
 
 ops = torch.ops.indexops
 BatchAxes = tuple[int | None, ...]

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from ._build.loader import extension
-from ._replace import masked_fill_, tril_, triu_
+from .._build.loader import extension
+from .._functional.copy import masked_fill_, tril_, triu_
 
 _one_at_a_time = threading.Lock()
 

@@ -1,0 +1,1 @@
+"""The public functions, with the signatures of their PyTorch namesakes."""

@@ -1,0 +1,3 @@
+"""Importing this registers how each op works under vmap and on DTensors."""
+
+from . import dtensor, vmap  # noqa: F401
