@@ -11,8 +11,6 @@ namespace {
 
 using resize::Filter;
 
-enum class Direction { kForward, kBackward };
-
 // PyTorch's area mode is adaptive pooling, which treats 1-D as 2-D and has no channels-last kernel for 3-D.
 bool output_is_channels_last(const Tensor& input, bool is_area) {
   if (!is_area || input.dim() == 4) return looks_channels_last(input);
@@ -26,7 +24,7 @@ bool gradient_is_channels_last(const Tensor& grad_output, const ResizeGeometry& 
   const Filter filter = geometry.filter();
   if (geometry.variant() == Variant::kDecomposed) return false;
   if (filter == Filter::kArea) return output_is_channels_last(grad_output, true);
-  const bool follows = filter == Filter::kLinear || (filter < Filter::kArea && grad_output.dim() == 4);
+  const bool follows = filter == Filter::kLinear || (geometry.is_nearest() && grad_output.dim() == 4);
   return follows && looks_channels_last(grad_output);
 }
 
@@ -59,22 +57,15 @@ void run_kernel(const Tensor& source, const Tensor& target, const AxisRules& rul
     target.copy_(uncast);
     return;
   }
-  resize::Problem problem{resize_operand(source, const_cast<void*>(source.const_data_ptr())),
-                          resize_operand(target, target.mutable_data_ptr()), source.size(0), source.size(1)};
-  for (int axis = 0; axis < resize::kAxes; ++axis)
-    problem.axes[axis] = {rules[axis], direction == Direction::kBackward};
-  if (std::all_of(problem.axes, problem.axes + resize::kAxes, [](auto& map) { return map.is_identity(); })) {
+  const resize::Problem problem = describe_resize(source, target, rules, direction, picks && from == to);
+  if (problem.is_identity()) {
     KernelLog::record("aten::copy_", target.element_size());
     target.copy_(source);
-  } else if (picks && from == to) {
-    run_on(
-        source.device(), [&] { resize::nearest_cpu(problem); },
-        [&](auto& call) { resize::nearest_cuda(problem, call); });
-  } else {
-    run_on(
-        source.device(), [&] { resize::resample_cpu(problem); },
-        [&](auto& call) { resize::resample_cuda(problem, call); });
+    return;
   }
+  run_on(
+      source.device(), [&] { resize::run_cpu(problem); },
+      [&](auto& call) { resize::run_cuda(problem, call); });
 }
 
 void resize_into(const Tensor& target, const Tensor& source, const ResizeGeometry& geometry,
@@ -90,7 +81,7 @@ void resize_into(const Tensor& target, const Tensor& source, const ResizeGeometr
 
 // On the CPU, uint8 images are resized in fixed point.
 bool is_cpu_image(const Tensor& input, at::ScalarType result_dtype, Filter filter) {
-  return stands_for_cpu(input) && result_dtype == at::kByte && input.dim() == 4 && filter >= Filter::kLinear;
+  return stands_for_cpu(input) && result_dtype == at::kByte && input.dim() == 4 && resize::is_curve(filter);
 }
 
 // Later releases also recognise hwc.permute(2, 0, 1)[None], whose batch stride fits no layout.
@@ -118,26 +109,13 @@ Tensor resize_image_with_aten(const Tensor& input, SymIntArrayRef output_size, F
 Tensor resize_image_in_fixed_point(const Tensor& input, SymIntArrayRef output_size,
                                    const ResizeGeometry& geometry) {
   const bool channels_last = image_is_channels_last(input);
-  // Allocated first, so that an absurd size fails before the first pass.
   const Tensor output = allocate_resized(input, output_size, at::kByte, channels_last);
-  const auto rules = geometry.rules(at::kDouble);
-  Tensor image =
+  const Tensor image =
       input.contiguous(channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous);
-  for (const int axis : {3, 2}) {
-    const resize::AxisMap map{rules[axis - 1], false};
-    if (map.is_identity()) continue;
-    const bool is_last = axis == 2 || resize::AxisMap{rules[resize::kHeight], false}.is_identity();
-    const Tensor resized =
-        is_last ? output
-                : allocate_resized(image, {image.sym_size(2), output_size[1]}, at::kByte, channels_last);
-    const int64_t inner = resized.stride(axis);
-    reporting_out_of_memory(input.device(), [&] {
-      resize::resample_fixed_point_cpu(image.const_data_ptr<uint8_t>(), resized.mutable_data_ptr<uint8_t>(),
-                                       resized.numel() / inner / map.target_size(), map, inner);
-    });
-    image = resized;
-  }
-  return image.is_same(output) ? output : output.copy_(image);
+  const resize::Problem problem =
+      describe_resize(image, output, geometry.rules(at::kDouble), Direction::kForward, false);
+  reporting_out_of_memory(input.device(), [&] { resize::run_fixed_point_cpu(problem); });
+  return output;
 }
 
 at::ScalarType result_dtype(const char* op, const Tensor& source, std::optional<at::ScalarType> out_dtype) {
@@ -164,7 +142,7 @@ Tensor interpolate_into(const Tensor& out, const Tensor& input, SymIntArrayRef o
   const at::ScalarType dtype = result_dtype("interpolate", input, out_dtype);
   const bool is_image = is_cpu_image(input, dtype, filter);
   if (is_image && needs_kernel(input)) {
-    if (filter > Filter::kCubic || output_size[1] == 1)
+    if ((filter != Filter::kLinear && filter != Filter::kCubic) || output_size[1] == 1)
       return resize_image_in_fixed_point(input, output_size, geometry);
     return resize_image_with_aten(input, output_size, filter, align_corners, scale_factors, antialias);
   }

@@ -1,6 +1,6 @@
 // interpolate_cross_entropy and interpolate_argmax.
-#include "kernels/resize_reduce/resize_reduce.h"
-
+#include "kernels/resize_reduce/argmax.h"
+#include "kernels/resize_reduce/cross_entropy.h"
 #include "ops/support/register.h"
 #include "ops/support/resize_args.h"
 #include "torch_private/node.h"
@@ -85,7 +85,7 @@ ResizeGeometry check_loss(const Tensor& input, const Tensor& target, const Optio
   return check_scores(kLossName, input, target.sym_sizes().slice(1), mode, align_corners);
 }
 
-c10::SymDimVector note_shape(const Tensor& target) {
+c10::SymDimVector stats_shape(const Tensor& target) {
   c10::SymDimVector shape(target.sym_sizes());
   shape.push_back(4);
   return shape;
@@ -96,7 +96,7 @@ struct HeldCriterion : resize_reduce::Criterion {
   Tensor weights, weight_total;
 
   HeldCriterion(const Tensor& input, const OptionalTensor& weight, int64_t ignore_index, double smoothing)
-      : Criterion{nullptr, nullptr, nullptr, ignore_index, smoothing} {
+      : Criterion{nullptr, nullptr, nullptr, static_cast<int>(input.size(1)), ignore_index, smoothing} {
     if (!weight) return;
     weights = weight->to(sum_dtype(input)).contiguous();
     class_weights = weights.const_data_ptr();
@@ -106,7 +106,8 @@ struct HeldCriterion : resize_reduce::Criterion {
   }
 };
 
-// The loss, then what its gradient needs: a note of four numbers per pixel, and the divisor of the mean.
+// The loss, then what its gradient needs: four softmax statistics per pixel, which the schema calls notes,
+// and the divisor of the mean.
 std::tuple<Tensor, Tensor, Tensor> loss_forward(const Tensor& input, const Tensor& target,
                                                 const OptionalTensor& weight, std::string_view mode,
                                                 bool align_corners, int64_t ignore_index,
@@ -118,7 +119,7 @@ std::tuple<Tensor, Tensor, Tensor> loss_forward(const Tensor& input, const Tenso
                     : reduction == "sum" ? resize_reduce::Reduction::kSum
                                          : resize_reduce::Reduction::kMean;
   const Tensor loss = reals(reduction == "none" ? target.sym_sizes() : SymIntArrayRef()),
-               notes = reals(note_shape(target)), divisor = reals({});
+               notes = reals(stats_shape(target)), divisor = reals({});
   if (needs_kernel(notes)) {
     const resize_reduce::Scores scores = describe_scores(input, geometry);
     const Tensor labels = target.to(at::kLong).contiguous();
@@ -153,7 +154,7 @@ Tensor loss_backward(const Tensor& grad_output, const Tensor& input, const Tenso
                    " on ", tensor.device());
   };
   check_reals("grad_output", grad_output, reduction == "none" ? target.sym_sizes() : SymIntArrayRef());
-  check_reals("notes", notes, note_shape(target));
+  check_reals("notes", notes, stats_shape(target));
   check_reals("divisor", divisor, {});
   Tensor grad_input = allocate(input.sym_sizes(), input.scalar_type(), input.device(),
                                looks_channels_last(input) ? Layout::kChannelsLast : Layout::kRowMajor);

@@ -10,7 +10,9 @@
 namespace indexops {
 namespace {
 
-constexpr int64_t kMinTransposedElements = 1 << 18;
+// Row-major order would touch a sector per element of a transposed input, so one that outgrows the caches is
+// copied.
+constexpr int64_t kMinTransposedElements = 1 << 18, kSectorBytes = 32;
 
 void check_input(const char* op, const Tensor& input) {
   INDEXOPS_CHECK_NOT_IMPLEMENTED(is_known(input.scalar_type()), op,
@@ -40,8 +42,7 @@ class ScanInput {
       tensor_ = input.new_ones({}, at::kBool).expand(input.sizes());  // has no zero
     if (input.dim() > kMaxRank) tensor_ = tensor_.contiguous();
     describe();
-    // Row-major order would touch a cache line per element of a transposed input.
-    if (description_.map.stride() * description_.word_bytes >= 32 &&
+    if (description_.map.stride() * description_.word_bytes >= kSectorBytes &&
         description_.elements >= kMinTransposedElements) {
       tensor_ = contiguous_copy(tensor_);
       describe();
@@ -65,15 +66,15 @@ class ScanInput {
 
 mask::Table describe_table(const Tensor& table, const Tensor& input, int64_t fill = 0,
                            void* count = nullptr) {
-  mask::Table description{table.mutable_data_ptr(),
-                          static_cast<int>(table.element_size()),
-                          table.size(0),
-                          table.stride(0),
-                          table.stride(1),
-                          fill,
-                          count,
-                          static_cast<int>(input.dim())};
-  if (input.dim() == 0) description.rows = 0;
+  mask::Table description{};
+  description.data = table.mutable_data_ptr();
+  description.index_bytes = table.element_size();
+  description.rows = input.dim() > 0 ? table.size(0) : 0;
+  description.row_stride = table.stride(0);
+  description.column_stride = table.stride(1);
+  description.fill = fill;
+  description.count = count;
+  description.columns = input.dim();
   for (int64_t axis = 0; axis < input.dim() && input.numel() > 0; ++axis)
     description.sizes[axis] = Divisor<int64_t>(input.size(axis));
   return description;
@@ -98,25 +99,19 @@ Tensor list_all(const Tensor& input, bool table_is_new, MakeTable make_table) {
   if (input.numel() == 0) return make_table(0);
   const ScanInput description(input);
   Tensor table;
-  const auto finish = [&](auto& scan, int64_t count) {
-    table = make_table(count);
-    if (table.numel() > 0) scan.write(describe_table(table, input));
+  const auto describe_new_table = [&](int64_t rows) {
+    table = make_table(rows);
+    return describe_table(table, input);
   };
+  // For a tiny input, room for the worst case costs less than a second launch after the wait.
+  const bool is_tiny =
+      table_is_new && input.numel() * std::max<int64_t>(1, input.dim()) <= mask::kSingleBlockElements;
   run_on(
-      input.device(),
-      [&] {
-        const mask::CpuScan scan(description);
-        finish(scan, scan.count());
-      },
+      input.device(), [&] { mask::list_all_cpu(description, std::ref(describe_new_table)); },
       [&](auto& call) {
-        mask::CudaScan scan(description, call);
-
-        if (!table_is_new || input.numel() * std::max<int64_t>(1, input.dim()) > mask::kSingleBlockElements)
-          return finish(scan, scan.count());
-        // For a tiny input, room for the worst case costs less than a second launch after the wait.
-        table = make_table(input.numel());
-        const mask::Table roomy = describe_table(table, input);
-        shrink_columns(table, scan.count(&roomy));
+        if (!is_tiny) return mask::list_all_cuda(description, std::ref(describe_new_table), call);
+        const int64_t count = mask::list_few_cuda(description, describe_new_table(input.numel()), call);
+        shrink_columns(table, count);
       });
   return table;
 }
@@ -128,8 +123,8 @@ void list_first(const Tensor& input, int64_t fill, const Tensor& table, const Te
   const mask::Table rows =
       describe_table(table, input, fill, count.defined() ? count.mutable_data_ptr() : nullptr);
   run_on(
-      input.device(), [&] { mask::CpuScan(description).write(rows); },
-      [&](auto& call) { mask::CudaScan(description, call).write(rows); });
+      input.device(), [&] { mask::list_first_cpu(description, rows); },
+      [&](auto& call) { mask::list_first_cuda(description, rows, call); });
 }
 
 // As in PyTorch, a table of fixed size is row-major on the CPU and column-major elsewhere.

@@ -35,14 +35,19 @@ class IndexMap {
 
   INDEXOPS_HOST_DEVICE Run locate(Position position) const {
     if (rank_ <= 1) return {position * strides_[0], outer_size_ - position};
-    const Position column = sizes_[0].peel(position);
+    const auto [column, row] = unravel(position, sizes_[0]);
     int64_t offset = column * strides_[0];
-    if (rank_ > 2) offset += sizes_[1].peel(position) * strides_[1];
+    Position rest = row;
+    const auto add_axis = [&](int axis) {
+      offset += sizes_[axis].remainder(rest) * strides_[axis];
+      rest = sizes_[axis].divide(rest);
+    };
+    if (rank_ > 2) add_axis(1);
 #ifdef __CUDA_ARCH__
 #pragma unroll 1
 #endif
-    for (int axis = 2; axis < rank_ - 1; ++axis) offset += sizes_[axis].peel(position) * strides_[axis];
-    return {offset + position * outer_stride_, sizes_[0].value() - column};
+    for (int axis = 2; axis < rank_ - 1; ++axis) add_axis(axis);
+    return {offset + rest * outer_stride_, sizes_[0].value() - column};
   }
 
  private:

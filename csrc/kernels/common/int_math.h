@@ -2,12 +2,29 @@
 #pragma once
 
 #include <cstdint>
+#include <tuple>
 #include <type_traits>
 
 #ifdef __CUDACC__
 #define INDEXOPS_HOST_DEVICE __host__ __device__ __forceinline__
+// Before a shared template whose arguments may be code for one side only.
+#define INDEXOPS_CALLS_EITHER_SIDE _Pragma("nv_exec_check_disable")
 #else
 #define INDEXOPS_HOST_DEVICE inline
+#define INDEXOPS_CALLS_EITHER_SIDE
+#endif
+
+// For code that both devices share. A loop over independent lanes is unrolled on the GPU and vectorised on
+// the CPU.
+#if defined(__CUDA_ARCH__)
+#define INDEXOPS_UNROLL _Pragma("unroll")
+#define INDEXOPS_LANES _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define INDEXOPS_UNROLL
+#define INDEXOPS_LANES
+#else
+#define INDEXOPS_UNROLL _Pragma("GCC unroll 16")
+#define INDEXOPS_LANES _Pragma("GCC ivdep")
 #endif
 
 namespace indexops {
@@ -41,6 +58,8 @@ class Divisor {
   static constexpr int kBits = 8 * sizeof(Int);
 
  public:
+  using Value = Int;
+
   Divisor() = default;
   explicit Divisor(Int value) : value_(value), shift_(value > 1 ? 64 - __builtin_clzll(value - 1) : 0) {
     using Wide = std::conditional_t<kBits == 64, unsigned __int128, uint64_t>;
@@ -49,6 +68,8 @@ class Divisor {
   }
 
   INDEXOPS_HOST_DEVICE Int value() const { return value_; }
+
+  INDEXOPS_HOST_DEVICE Int remainder(Int n) const { return n - divide(n) * value_; }
 
   INDEXOPS_HOST_DEVICE Int divide(Int n) const {
 #ifdef __CUDA_ARCH__
@@ -59,17 +80,25 @@ class Divisor {
     return static_cast<Int>((high + static_cast<Unsigned>(n)) >> shift_);
   }
 
-  // Returns n % value and leaves n / value in n.
-  INDEXOPS_HOST_DEVICE Int peel(Int& n) const {
-    const Int quotient = divide(n), remainder = n - quotient * value_;
-    n = quotient;
-    return remainder;
-  }
-
  private:
   Int value_ = 1;
   Unsigned magic_ = 0;
   int shift_ = 0;
 };
+
+// The coordinates of `index` along axes of the given sizes, fastest first, and last the quotient that is
+// left.
+INDEXOPS_CALLS_EITHER_SIDE
+template <class Size, class... OuterSizes>
+INDEXOPS_HOST_DEVICE auto unravel(typename Size::Value index, const Size& size,
+                                  const OuterSizes&... outer_sizes) {
+  const auto quotient = size.divide(index);
+  const auto inner = std::make_tuple(index - quotient * size.value());
+  if constexpr (sizeof...(OuterSizes) == 0) {
+    return std::tuple_cat(inner, std::make_tuple(quotient));
+  } else {
+    return std::tuple_cat(inner, unravel(quotient, outer_sizes...));
+  }
+}
 
 }  // namespace indexops

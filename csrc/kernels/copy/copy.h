@@ -38,8 +38,8 @@ struct Problem {
   int word_bytes;
   FillRule rule;
   bool in_place = false;
-  bool may_overlap =
-      false;  // in place: several indices may name one element, so kept ones are never rewritten
+  // In place, several indices may name one element. Kept ones are then never rewritten.
+  bool may_overlap = false;
   int rank = 0;
   Axis axes[kMaxRank];  // fastest first
 

@@ -1,4 +1,4 @@
-// The replacing copy on the CPU. Work is cut into blocks of two axes: the target's fastest, and a partner
+// The copy on the CPU. Work is cut into blocks of two axes: the target's fastest, and a partner
 // along which the source runs, so that both sides of a transposition use whole cache lines.
 #include <cstring>
 
@@ -8,9 +8,9 @@
 namespace indexops::copy {
 namespace {
 
-constexpr int64_t kBlockWords = 4096;
-constexpr int64_t kTransposeSide = 64;
-constexpr int64_t kShortAxis = 16;
+constexpr int64_t kBlockWords = 4096;   // so that both sides of a block stay in the L1 cache
+constexpr int64_t kTransposeSide = 64;  // of a square block
+constexpr int64_t kShortAxis = 16;      // too short for the inner loop
 
 // Calls visit with a constant for the small strides that shuffles produce, which lets the compiler vectorise.
 template <class Visitor>
@@ -107,7 +107,9 @@ struct Blocks {
     }
     bool transposes = false;
     for (int i = 1; i < problem.rank && axes[0].source_stride > 1; ++i) {
-      if (axes[i].source_stride == 1) partner = i, transposes = true;
+      if (axes[i].source_stride != 1) continue;
+      partner = i;
+      transposes = true;
     }
     if (axes[0].size < kShortAxis && axes[partner].size < kShortAxis) partner = 1;
     const bool square = transposes && axes[partner].size >= kTransposeSide;
@@ -118,7 +120,7 @@ struct Blocks {
   }
 };
 
-// Word by word, `Rows` rows of the source take turns in the target: the inner loop of a pixel shuffle.
+// Interleaves `Rows` rows of the source word by word: the inner loop of a pixel shuffle.
 template <int Rows, class Word>
 void interleave(const Word* __restrict source, int64_t row_stride, Word* __restrict target, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
@@ -166,6 +168,25 @@ void run_block(const Problem& problem, const Blocks& blocks, const int64_t* inde
   }
 }
 
+template <class Word>
+void run_blocks(const Problem& problem, const Blocks& blocks, int64_t begin, int64_t end, Word value) {
+  int64_t index[kMaxRank], rest = begin;
+  for (int i = 0; i < blocks.rank; ++i) {
+    index[i] = rest % blocks.axes[i].blocks() * blocks.axes[i].extent;
+    rest /= blocks.axes[i].blocks();
+  }
+  cpu::vectorized([&] {
+    for (int64_t block = begin; block < end; ++block) {
+      run_block(problem, blocks, index, value);
+      for (int i = 0; i < blocks.rank; ++i) {
+        index[i] += blocks.axes[i].extent;
+        if (index[i] < blocks.axes[i].size) break;
+        index[i] = 0;
+      }
+    }
+  });
+}
+
 }  // namespace
 
 void run_cpu(const Problem& narrow) {
@@ -174,22 +195,8 @@ void run_cpu(const Problem& narrow) {
   KernelLog::record("copy_cpu", problem.word_bytes);
   with_word(problem.word_bytes, [&](auto value) {
     std::memcpy(&value, &problem.rule.value, sizeof(value));
-    cpu::parallel_for(
-        blocks.count, cpu::grain_for(problem.words() / blocks.count), [&](int64_t begin, int64_t end) {
-          int64_t index[kMaxRank], rest = begin;
-          for (int i = 0; i < blocks.rank; ++i) {
-            index[i] = rest % blocks.axes[i].blocks() * blocks.axes[i].extent;
-            rest /= blocks.axes[i].blocks();
-          }
-          cpu::vectorized([&] {
-            for (int64_t block = begin; block < end; ++block) {
-              run_block(problem, blocks, index, value);
-              for (int i = 0; i < blocks.rank && (index[i] += blocks.axes[i].extent) >= blocks.axes[i].size;
-                   ++i)
-                index[i] = 0;
-            }
-          });
-        });
+    cpu::parallel_for(blocks.count, cpu::grain_for(problem.words() / blocks.count),
+                      [&](int64_t begin, int64_t end) { run_blocks(problem, blocks, begin, end, value); });
   });
 }
 

@@ -10,16 +10,16 @@ namespace indexops::resize {
 
 enum Axis { kDepth, kHeight, kWidth, kAxes };
 
-// Offsets along a block's row are 32-bit, which holds for strides up to these.
-constexpr int64_t kMaxRowOffset = 1 << 29;
-constexpr int64_t kMaxPixelStride = 1 << 18;  // of the source
-constexpr int64_t kMaxChannelStride = 1 << 22;
-
 struct Operand {
   void* data;
   ElementType type;  // unused when samples are only copied
   int element_bytes;
   int64_t batch_stride, channel_stride, strides[kAxes];  // in elements
+
+  INDEXOPS_HOST_DEVICE int64_t offset(int64_t image, int64_t channel, int z, int y, int x) const {
+    return image * batch_stride + channel * channel_stride + z * strides[kDepth] + y * strides[kHeight] +
+           x * strides[kWidth];
+  }
 };
 
 // The source may have any strides. The target is dense, with its channels either outside or inside the
@@ -28,29 +28,35 @@ struct Problem {
   Operand source, target;
   int64_t batch, channels;
   AxisMap axes[kAxes];
+  bool copies_samples;  // nearest, forward and without a cast: it moves bits, of any dtype
 
   bool is_double() const { return target.type == ElementType::kDouble; }
 
+  bool is_identity() const {
+    return std::all_of(axes, axes + kAxes, [](const AxisMap& map) { return map.is_identity(); });
+  }
+
+  // Whether the axis is absent, as the depth of an image is.
+  bool lacks(Axis axis) const { return axes[axis].is_identity() && axes[axis].source_size() == 1; }
+
   bool shrinks() const {
-    return axes[kDepth].sources_per_target() * axes[kHeight].sources_per_target() *
-               axes[kWidth].sources_per_target() >=
-           1;
+    const auto ratio = [&](Axis axis) { return axes[axis].sources_per_target(); };
+    return ratio(kDepth) * ratio(kHeight) * ratio(kWidth) >= 1;
   }
 
   bool has_channels_inside(const Operand& operand) const {
     return channels > 1 && operand.channel_stride == 1 && operand.strides[kWidth] >= channels;
   }
+
+  // The elements of one target pixel.
+  int64_t pixel_channels() const { return has_channels_inside(target) ? channels : 1; }
 };
 
-// `blend` sums weighted samples; `pick` copies the bits of one sample per target, for the nearest modes.
-void resample_cpu(const Problem& problem);
-void nearest_cpu(const Problem& problem);
-void resample_cuda(const Problem& problem, CudaContext& context);
-void nearest_cuda(const Problem& problem, CudaContext& context);
-void launch_nearest(const Problem& problem, CudaStream stream);  // the pick kernel itself
+// For a problem that is not the identity.
+void run_cpu(const Problem& problem);
+void run_cuda(const Problem& problem, CudaContext& context);
 
-// One axis of a dense [outer, axis, inner] array of uint8.
-void resample_fixed_point_cpu(const uint8_t* source, uint8_t* target, int64_t outer, const AxisMap& map,
-                              int64_t inner);
+// A 2-D uint8 image, dense in the target's layout, in the fixed-point arithmetic of PyTorch's CPU kernels.
+void run_fixed_point_cpu(const Problem& problem);
 
 }  // namespace indexops::resize

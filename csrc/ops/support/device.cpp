@@ -11,9 +11,9 @@ namespace indexops {
 #ifdef INDEXOPS_WITH_CUDA
 CudaCall::CudaCall(at::Device on) : guard_(on) {
   device = on.index();
-  const DeviceInfo info = device_info(device);
-  if (!info.has_kernels) refuse_device(on);
-  stream = {c10::cuda::getCurrentCUDAStream(on.index()).stream(), info.launches_early};
+  device_info = describe_device(device);
+  if (!device_info.has_kernels) refuse_device(on);
+  stream = {c10::cuda::getCurrentCUDAStream(on.index()).stream(), device_info.launches_early};
 }
 
 void* CudaCall::pinned_scratch(size_t bytes) {
@@ -35,7 +35,7 @@ bool has_kernels_for(at::Device device) {
 #ifdef INDEXOPS_WITH_CUDA
   if (device.is_cuda()) {
     const c10::cuda::CUDAGuard guard(device);
-    return device_info(guard.current_device().index()).has_kernels;
+    return describe_device(guard.current_device().index()).has_kernels;
   }
 #endif
   return device.is_cpu();

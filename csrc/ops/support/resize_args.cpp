@@ -91,7 +91,7 @@ ResizeGeometry::ResizeGeometry(const char* op, const Tensor& tensor, SymIntArray
     if (mode.substr(suffix_start) == suffix) variant_ = variant;
   }
   filter_ = filter_of(op, variant_ == Variant::kDefault ? mode : mode.substr(0, suffix_start), rank);
-  const bool has_kernel = filter_ >= Filter::kLinear, is_area = filter_ == Filter::kArea;
+  const bool has_kernel = resize::is_curve(filter_), is_area = filter_ == Filter::kArea;
   INDEXOPS_CHECK_VALUE(has_kernel || !(align_corners || antialias), op, ": ",
                        antialias ? "antialias" : "align_corners",
                        " needs a linear, cubic or lanczos mode, got '", mode, "'");
@@ -193,6 +193,16 @@ resize::Operand resize_operand(const Tensor& tensor, void* data) {
     operand.strides[resize::kAxes + axis - sizes.size()] = stride(axis);
   if (sizes.back() == 1) operand.strides[resize::kWidth] = operand.channel_stride == 1 ? sizes[1] : 1;
   return operand;
+}
+
+resize::Problem describe_resize(const Tensor& source, const Tensor& target, const AxisRules& rules,
+                                Direction direction, bool copies_samples) {
+  resize::Problem problem{resize_operand(source, const_cast<void*>(source.const_data_ptr())),
+                          resize_operand(target, target.mutable_data_ptr()), source.size(0), source.size(1)};
+  for (int axis = 0; axis < resize::kAxes; ++axis)
+    problem.axes[axis] = {rules[axis], direction == Direction::kBackward};
+  problem.copies_samples = copies_samples;
+  return problem;
 }
 
 }  // namespace indexops

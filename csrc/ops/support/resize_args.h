@@ -69,4 +69,9 @@ inline SymIntArrayRef spatial_size_of(const Tensor& tensor) {
 // A tensor of 3 to 5 axes as [batch, channels, depth, height, width].
 resize::Operand resize_operand(const Tensor& tensor, void* data);
 
+enum class Direction { kForward, kBackward };
+
+resize::Problem describe_resize(const Tensor& source, const Tensor& target, const AxisRules& rules,
+                                Direction direction, bool copies_samples);
+
 }  // namespace indexops

@@ -2,24 +2,33 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 struct CUstream_st;
 
 namespace indexops {
 
+constexpr int kWarpSize = 32;
 constexpr int kMaxSharedBytes = 48 * 1024;  // per block: what every card grants without an opt-in
 
-// What this binary offers one GPU.
+// What launches on one GPU depend on.
 struct DeviceInfo {
-  bool has_kernels;
+  int multiprocessors;
+  bool has_kernels;  // in this binary
   // From Hopper on, a kernel can be set up while the one before it drains, which saves a microsecond or so.
   // Only code compiled for those cards waits as it then must.
   bool launches_early;
 };
 
 // `device` must be the current one.
-DeviceInfo device_info(int device);
+DeviceInfo describe_device(int device);
+
+struct Grid {
+  int64_t blocks;
+  int threads;
+  int shared_bytes = 0;
+};
 
 struct CudaStream {
   CUstream_st* handle = nullptr;
@@ -31,6 +40,7 @@ struct CudaStream {
 class CudaContext {
  public:
   int device = 0;
+  DeviceInfo device_info{};
   CudaStream stream;
 
   // Device memory for work queued on `stream` during this call.

@@ -10,7 +10,7 @@
 namespace indexops {
 
 // Calls visit(T{}) with the storage type of `type`, among those that are summed in Real.
-#pragma nv_exec_check_disable
+INDEXOPS_CALLS_EITHER_SIDE
 template <class Real, class Visitor>
 __host__ __device__ __forceinline__ void with_storage(ElementType type, Visitor&& visit) {
   if constexpr (std::is_same_v<Real, double>) {
@@ -24,6 +24,14 @@ __host__ __device__ __forceinline__ void with_storage(ElementType type, Visitor&
   } else {
     visit(uint8_t{});
   }
+}
+
+// The same for any floating-point type, on the host.
+template <class Visitor>
+void with_float_storage(ElementType type, Visitor visit) {
+  if (type == ElementType::kDouble) return visit(double{});
+  if (type == ElementType::kFloat) return visit(float{});
+  type == ElementType::kHalf ? visit(__half{}) : visit(__nv_bfloat16{});
 }
 
 // sum / count, exact wherever the quotient can be represented. It spares the division operator's slow path.

@@ -1,4 +1,4 @@
-// Asks the driver which of the binary's images it has chosen for a GPU.
+// Asks the driver about a GPU, and which of the binary's images it has chosen for it.
 #include <map>
 
 #include "kernels/common/cuda/launch.cuh"
@@ -8,7 +8,7 @@ namespace {
 
 __global__ void probe_kernel() {}
 
-DeviceInfo query_current_device() {
+DeviceInfo query(int device) {
   cudaFuncAttributes attributes;
   const cudaError_t status = cudaFuncGetAttributes(&attributes, probe_kernel);
   if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction ||
@@ -17,15 +17,18 @@ DeviceInfo query_current_device() {
     return {};
   }
   check(status);
-  return {/*has_kernels=*/true, /*launches_early=*/attributes.ptxVersion >= 90};
+  int multiprocessors;
+  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
+  return {multiprocessors, /*has_kernels=*/true, /*launches_early=*/attributes.ptxVersion >= 90};
 }
 
 }  // namespace
 
-DeviceInfo device_info(int device) {
+DeviceInfo describe_device(int device) {
   thread_local std::map<int, DeviceInfo> known;  // per thread, so that a call takes no lock
   const auto found = known.find(device);
-  return found != known.end() ? found->second : known[device] = query_current_device();
+  if (found != known.end()) return found->second;
+  return known.emplace(device, query(device)).first->second;
 }
 
 }  // namespace indexops

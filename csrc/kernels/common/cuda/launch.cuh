@@ -50,13 +50,13 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 }
 
 template <class Params>
-void launch(void (*kernel)(Params), int64_t blocks, int threads, int shared_bytes, CudaStream stream,
-            const Params& params) {
-  if (blocks > INT32_MAX) check(cudaErrorInvalidConfiguration);
+void launch(void (*kernel)(Params), Grid grid, CudaStream stream, const Params& params) {
+  if (grid.blocks > INT32_MAX) check(cudaErrorInvalidConfiguration);
   cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), static_cast<size_t>(shared_bytes),
-                                  stream,       &early,        stream.launches_early};
+  const cudaLaunchConfig_t config{
+      dim3(grid.blocks),    dim3(grid.threads), static_cast<size_t>(grid.shared_bytes), stream, &early,
+      stream.launches_early};
   void* arguments[] = {const_cast<Params*>(&params)};
   check(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), arguments));
 }

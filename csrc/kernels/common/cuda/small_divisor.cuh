@@ -10,18 +10,16 @@ namespace indexops {
 // Division by a value known only inside the block. Exact while both numbers are below 2^15.
 class SmallDivisor {
  public:
+  using Value = int;
+
   __device__ explicit SmallDivisor(int value) : value_(value) {
     float reciprocal;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(static_cast<float>(value)));
     magic_ = __float2uint_rz(0x1p31f * reciprocal);
   }
+  __device__ int value() const { return value_; }
   __device__ int divide(int n) const { return __umulhi(2 * n + 1, magic_); }
-  // Returns n % value and leaves n / value in n.
-  __device__ int peel(int& n) const {
-    const int quotient = divide(n), remainder = n - quotient * value_;
-    n = quotient;
-    return remainder;
-  }
+  __device__ int remainder(int n) const { return n - divide(n) * value_; }
 
  private:
   int value_;

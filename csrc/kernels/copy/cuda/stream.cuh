@@ -18,7 +18,7 @@ struct StreamParams {
   const void* source;
   void* target;
   int words;
-  int dense_words;      // all of them if both sides are contiguous and aligned, or else none
+  bool is_dense;        // both sides are contiguous and aligned
   bool rows_are_packs;  // and no two of them share memory
   IndexMap<int> source_map;
   DeviceFillRule rule;
@@ -132,7 +132,7 @@ template <class Word, bool InPlace>
 __global__ void __launch_bounds__(kStreamThreads) copy_stream_kernel(const __grid_constant__ StreamParams p) {
   wait_for_earlier_kernels();
   const WarpSpan<Word> span(p);
-  const bool dense = span.first() + kWarpSize * kLaneWords <= p.dense_words;
+  const bool dense = p.is_dense && span.first() + kWarpSize * kLaneWords <= p.words;
   if constexpr (InPlace) {
     if (!span.replaces_any()) return;
     if (dense) return fill_packs<Word, true>(p, span);
@@ -152,21 +152,21 @@ inline bool has_rows_of_packs(const Problem& problem) {
                      [&](const Axis& outer) { return outer.source_stride % words == 0; });
 }
 
-inline void launch_stream(const Problem& problem, CudaStream stream) {
+inline void launch_stream(const Problem& problem, CudaContext& context) {
   StreamParams p{problem.source,
                  problem.target,
                  static_cast<int>(problem.words()),
-                 0,
+                 false,
                  !problem.may_overlap && has_rows_of_packs(problem),
                  problem.map_of(&Axis::source_stride),
                  DeviceFillRule(problem)};
   const bool reads_packs = p.source_map.stride() == 1 && is_aligned(p.source);
-  if (reads_packs && p.source_map.is_dense() && is_aligned(p.target)) p.dense_words = p.words;
+  p.is_dense = reads_packs && p.source_map.is_dense() && is_aligned(p.target);
   KernelLog::record("copy_stream_kernel", reads_packs ? kPackBytes : problem.word_bytes);
   with_word(problem.word_bytes, [&](auto word) {
     using Word = decltype(word);
     launch(problem.in_place ? copy_stream_kernel<Word, true> : copy_stream_kernel<Word, false>,
-           ceil_div(p.words, kStreamThreads * kLaneWords), kStreamThreads, 0, stream, p);
+           {ceil_div(p.words, kStreamThreads * kLaneWords), kStreamThreads}, context.stream, p);
   });
 }
 

@@ -22,7 +22,8 @@ __device__ __forceinline__ Place place_of(const TileAxes& axes, int index) {
   Place place{0, 0};
 #pragma unroll 1
   for (int axis = 0; axis < axes.rank; ++axis) {
-    const int position = axes.entries[axis].extent.peel(index);
+    const auto [position, rest] = unravel(index, axes.entries[axis].extent);
+    index = rest;
     place.global += position * axes.entries[axis].global_stride;
     place.shared += position * axes.entries[axis].shared_stride;
   }
@@ -67,8 +68,7 @@ __device__ __forceinline__ void load_runs(const TransposeParams& p, const Shared
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) {
       // An item past the end of the tile or of its run repeats the last one, which is cheaper than a branch.
-      int run = min(first + i * kTransposeThreads, total - 1);
-      const int pack = plan.source_run_packs.peel(run);
+      const auto [pack, run] = unravel(min(first + i * kTransposeThreads, total - 1), plan.source_run_packs);
       const Place place = shared.at<Place>(plan.source_places)[run];
       const int start = shift + place.shared;
       offsets[i] = min(start + pack * kPackBytes, start + plan.source_run_bytes - 1) & -kPackBytes;
@@ -87,8 +87,8 @@ __device__ __forceinline__ void load_runs(const TransposeParams& p, const Shared
   }
 }
 
-// A thread takes the same 16 bytes of one run after another: one pack if Aligned, or else words a row of
-// lanes apart.
+// A thread takes the same 16 bytes of one run after another: one pack if Aligned, or else words that are
+// interleaved with those of the other threads.
 template <class Word, bool Aligned>
 __device__ __forceinline__ void store_runs(const TransposeParams& p, const SharedMemory& shared, int shift,
                                            int tile) {
@@ -98,8 +98,8 @@ __device__ __forceinline__ void store_runs(const TransposeParams& p, const Share
   const auto value = p.rule.value<Word>();
 #pragma unroll 1
   for (int item = threadIdx.x; item < lanes * plan.runs_at_once; item += kTransposeThreads) {
-    int run = item;
-    const int first = plan.target_lanes.peel(run) * (Aligned ? kWords : 1), step = Aligned ? 1 : lanes;
+    const auto [lane, first_run] = unravel(item, plan.target_lanes);
+    const int first = lane * (Aligned ? kWords : 1), step = Aligned ? 1 : lanes;
     int offsets[kWords];
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
@@ -107,7 +107,7 @@ __device__ __forceinline__ void store_runs(const TransposeParams& p, const Share
       offsets[i] = shift + shared.at<int>(plan.word_places)[word + (word >> 5)];
     }
 #pragma unroll 1
-    for (; run < plan.target_runs.count; run += plan.runs_at_once) {
+    for (int run = first_run; run < plan.target_runs.count; run += plan.runs_at_once) {
       const Place place = shared.at<Place>(plan.target_places)[run];
       const int position = tile + static_cast<int>(place.global) + first;
       FullPack<Word> words;
@@ -121,17 +121,22 @@ __device__ __forceinline__ void store_runs(const TransposeParams& p, const Share
         store(address, words);
       } else {
 #pragma unroll
-        for (int i = 0; i < kWords; ++i, address = advance(address, step)) {
+        for (int i = 0; i < kWords; ++i) {
           if (first + i * step < length) store(address, words.values[i]);
+          address = advance(address, step);
         }
       }
     }
   }
 }
 
+// Gathering single bytes takes more registers.
+template <class Word>
+constexpr int kResidentTransposeBlocks = sizeof(Word) == 1 ? 8 : 10;
+
 template <class Word, bool Aligned>
 __global__ void __launch_bounds__(kTransposeThreads,
-                                  resident_blocks(sizeof(Word) == 1 ? 8 : 10, kTransposeThreads))
+                                  resident_blocks(kResidentTransposeBlocks<Word>, kTransposeThreads))
     copy_transpose_kernel(const __grid_constant__ TransposeParams p) {
   wait_for_earlier_kernels();
   const TransposePlan& plan = p.plan;
@@ -144,7 +149,9 @@ __global__ void __launch_bounds__(kTransposeThreads,
 #pragma unroll 1
   for (int i = 0; i < plan.grid_rank; ++i) {
     const TransposePlan::GridAxis& axis = plan.grid[i];
-    const int start = min(axis.tiles.peel(block) * axis.extent, axis.last_start);
+    const auto [tile_index, rest] = unravel(block, axis.tiles);
+    block = rest;
+    const int start = min(tile_index * axis.extent, axis.last_start);
     source_offset += start * axis.source_stride;
     position += start * axis.target_stride;
   }
@@ -166,7 +173,7 @@ __global__ void __launch_bounds__(kTransposeThreads,
   store_runs<Word, Aligned>(p, shared, reinterpret_cast<uintptr_t>(tile) % kPackBytes, position);
 }
 
-inline void launch_transpose(const Problem& problem, const TransposePlan& plan, CudaStream stream) {
+inline void launch_transpose(const Problem& problem, const TransposePlan& plan, CudaContext& context) {
   const char* source = static_cast<const char*>(problem.source);
   const char* source_end = source + (problem.reach(&Axis::source_stride) + 1) * problem.word_bytes;
   const TransposeParams p{source, source_end, problem.target, plan, DeviceFillRule(problem)};
@@ -174,7 +181,7 @@ inline void launch_transpose(const Problem& problem, const TransposePlan& plan, 
   with_word(problem.word_bytes, [&](auto word) {
     using Word = decltype(word);
     launch(plan.target_is_aligned ? copy_transpose_kernel<Word, true> : copy_transpose_kernel<Word, false>,
-           plan.blocks, kTransposeThreads, plan.shared_bytes, stream, p);
+           {plan.blocks, kTransposeThreads, plan.shared_bytes}, context.stream, p);
   });
 }
 

@@ -7,12 +7,12 @@
 namespace indexops::copy {
 namespace {
 
-constexpr int kMinBlocks = 512;
-constexpr int kTileBytes = 8192;  // doubled if that leaves the runs short
+constexpr int kWantedBlocksPerMultiprocessor = 4;  // smaller problems get smaller tiles
+constexpr int kTileBytes = 8192;                   // doubled if that leaves the runs short
 constexpr int kMinTileBytes = 4096;
 constexpr int kSectorBytes = 32, kLineBytes = 128;
 constexpr int kWriteBias = 4;  // short writes cost more than short reads, so target runs are this much longer
-constexpr int kCachedBytes = 32 * 1024;
+constexpr int kCachedBytes = 32 * 1024;  // a matrix that stays in the L1 cache while it is read across
 constexpr int64_t kMinProblemBytes = 256 * 1024;  // below this, the tables cost more than scattered reads
 // The kernel keeps a table entry per word of a target run, so a run takes no more axes once it is long
 // enough.
@@ -50,9 +50,11 @@ class Planner {
     return shared < source_order_.count && run_bytes < kLineBytes;
   }
 
-  TransposePlan plan() {
+  TransposePlan plan(const DeviceInfo& device) {
+    const int64_t even_share =
+        problem_.words() * word_ / (kWantedBlocksPerMultiprocessor * device.multiprocessors);
     const auto grow_to = [&](int64_t bytes) {
-      while (grow(std::clamp<int64_t>(problem_.words() * word_ / kMinBlocks, kMinTileBytes, bytes))) {
+      while (grow(std::clamp<int64_t>(even_share, kMinTileBytes, bytes))) {
       }
     };
     grow_to(kTileBytes);
@@ -206,14 +208,14 @@ class Planner {
 
 }  // namespace
 
-std::optional<TransposePlan> plan_transpose(const Problem& problem) {
+std::optional<TransposePlan> plan_transpose(const Problem& problem, const DeviceInfo& device) {
   if (problem.in_place || problem.rank > kMaxTileRank ||
       problem.words() * problem.word_bytes < kMinProblemBytes) {
     return std::nullopt;
   }
   Planner planner(problem);
   if (!planner.is_worthwhile()) return std::nullopt;
-  const TransposePlan plan = planner.plan();
+  const TransposePlan plan = planner.plan(device);
   return planner.is_better_streamed(plan) ? std::nullopt : std::make_optional(plan);
 }
 

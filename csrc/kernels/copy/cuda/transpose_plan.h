@@ -1,5 +1,5 @@
 // Tiles for a copy whose source and target run along different axes. A tile is a box of the index space,
-// chosen so that it consists of long runs of adjacent words on both sides. See transpose_kernel.cuh.
+// chosen so that it consists of long runs of adjacent words on both sides. See transpose.cuh.
 #pragma once
 
 #include <optional>
@@ -61,6 +61,6 @@ INDEXOPS_HOST_DEVICE constexpr unsigned skewed_bytes(unsigned offset, unsigned w
 }
 
 // Empty if the source is better read in the target's order.
-std::optional<TransposePlan> plan_transpose(const Problem& problem);
+std::optional<TransposePlan> plan_transpose(const Problem& problem, const DeviceInfo& device);
 
 }  // namespace indexops::copy

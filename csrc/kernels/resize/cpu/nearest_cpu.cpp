@@ -1,4 +1,6 @@
 // The nearest modes, forward, on the CPU. A row that repeats the one before is copied instead of gathered.
+#include "kernels/resize/cpu/nearest_cpu.h"
+
 #include <cstring>
 #include <vector>
 

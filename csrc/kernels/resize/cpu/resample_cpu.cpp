@@ -1,16 +1,19 @@
-// The blending modes on the CPU, in the steps of the CUDA tile kernel: load lines, resample their width, and,
-// if rows grow, blend rows. Pixels too narrow to fill a vector cross the width taps eight lines at a time,
-// transposed.
+// The summing modes on the CPU, in the steps of the CUDA tile kernel: load lines, resample their width and,
+// if rows grow, combine rows. Pixels too narrow to fill a vector are transposed, so that a vector spans eight
+// lines.
 #include <vector>
 
+#include "kernels/resize/cpu/nearest_cpu.h"
 #include "kernels/resize/cpu/row_ops.h"
-#include "kernels/resize/resize.h"
 
 namespace indexops::resize {
 namespace {
 
-constexpr int kRowSums = 4096;        // per line of a tile
-constexpr int kTileSums = 48 * 1024;  // so that a tile stays in the L2 cache
+constexpr int kRowSums = 4096;  // per line of a tile, so that a few lines stay in the L1 cache
+constexpr int kMinTileColumns = 8, kMaxTileLines = 64, kMaxTileRows = 256;
+constexpr int kMinRowsPerHalo = 4;      // loaded per window height, so that little is loaded twice
+constexpr int kMinTransposedLanes = 4;  // with fewer filled, transposing costs more than it saves
+constexpr int kTileSums = 48 * 1024;    // so that a tile stays in the L2 cache
 constexpr int kPrefetchBytes = 2048, kCacheLineBytes = 64;
 constexpr int kMaxFloatSumTaps = 1024;  // longer float sums drift
 
@@ -33,15 +36,16 @@ class TileResampler {
     averages_ = problem.axes[kDepth].averages() || height.averages() || width.averages();
 
     const double widest = channels_ * std::max(width.sources_per_target(), 1.0);
-    tile_columns_ = even_part(width.target_size(), std::max<int64_t>(8, kRowSums / widest));
+    tile_columns_ = even_part(width.target_size(), std::max<int64_t>(kMinTileColumns, kRowSums / widest));
     loaded_pitch_ = round_up(width.span(tile_columns_) * channels_, kVectorLanes) + kVectorLanes;
     resampled_pitch_ = round_up(tile_columns_ * channels_, kVectorLanes) + kVectorLanes;
-    const int64_t lines =
-        std::clamp<int64_t>(kTileSums / resampled_pitch_, kVectorLanes, 64) / kVectorLanes * kVectorLanes;
+    const int64_t lines = std::clamp<int64_t>(kTileSums / resampled_pitch_, kVectorLanes, kMaxTileLines) /
+                          kVectorLanes * kVectorLanes;
     // When rows grow, neighbouring tiles both load the rows that their windows share.
-    const int64_t loaded = rows_grow_ ? std::max<int64_t>(lines, 4 * height.usual_taps()) : lines;
+    const int64_t loaded =
+        rows_grow_ ? std::max<int64_t>(lines, kMinRowsPerHalo * height.usual_taps()) : lines;
     const double rows = rows_grow_ ? (loaded - height.max_taps()) / height.sources_per_target() + 1 : loaded;
-    tile_rows_ = std::clamp<double>(rows, 1, std::min(height.target_size(), 256));
+    tile_rows_ = std::clamp<double>(rows, 1, std::min(height.target_size(), kMaxTileRows));
     slab_lines_ = rows_grow_ ? height.span(tile_rows_) : tile_rows_;
     tile_slabs_ = std::clamp<int64_t>(lines / slab_lines_, 1, slabs_);
     column_tiles_ = ceil_div(width.target_size(), tile_columns_);
@@ -79,15 +83,15 @@ class TileResampler {
     }
   };
 
-  bool transposes() const { return channels_ < kVectorLanes && tile_slabs_ * slab_lines_ * channels_ > 3; }
+  bool transposes() const {
+    return channels_ < kVectorLanes && tile_slabs_ * slab_lines_ * channels_ >= kMinTransposedLanes;
+  }
 
-  int slice_of(int64_t slab) const { return slices_.peel(slab); }
+  int slice_of(int64_t slab) const { return slices_.remainder(slab); }
 
   int64_t offset_of(const Operand& operand, int64_t slab, int z, int y, int x) const {
-    int64_t image = slices_.divide(slab);
-    const int64_t plane = planes_.peel(image);
-    return image * operand.batch_stride + plane * operand.channel_stride + z * operand.strides[kDepth] +
-           y * operand.strides[kHeight] + x * operand.strides[kWidth];
+    const auto [plane, image] = unravel(slices_.divide(slab), planes_);
+    return operand.offset(image, plane, z, y, x);
   }
 
   void make_tile(int64_t index, const Buffers& buffers) const {
@@ -121,7 +125,9 @@ class TileResampler {
         int slab = first / loaded_rows.count, row = first % loaded_rows.count;
         for (int i = 0; i < std::min(group, lines - first); ++i) {
           visit(i, first_slab + slab, loaded_rows.first + row);
-          if (++row == loaded_rows.count) row = 0, ++slab;
+          if (++row < loaded_rows.count) continue;
+          row = 0;
+          ++slab;
         }
       };
       for_each_line([&](int i, int64_t slab, int row) {
@@ -168,8 +174,10 @@ class TileResampler {
     const Operand& source = problem_.source;
     const int slice = slice_of(slab);
     const Window slices = depth_->window(slice), rows = rows_grow_ ? Window{row, 1} : height_->window(row);
-    if (slices.count == 0 || rows.count == 0)
-      return void(std::fill_n(sums, columns.count * channels_, Sum(0)));
+    if (slices.count == 0 || rows.count == 0) {
+      std::fill_n(sums, columns.count * channels_, Sum(0));
+      return;
+    }
     const RowShape shape(columns.count, channels_, source.strides[kWidth], source.channel_stride);
     const int64_t offset = offset_of(source, slab, slices.first, rows.first, columns.first);
     const Real* weights = rows_grow_ ? kWholeRow : height_->weights(row);
@@ -258,10 +266,11 @@ class TileResampler {
 
 }  // namespace
 
-void resample_cpu(const Problem& problem) {
+void run_cpu(const Problem& problem) {
+  if (problem.copies_samples) return nearest_cpu(problem);
   const int64_t line_taps = int64_t{problem.axes[kDepth].max_taps()} * problem.axes[kHeight].max_taps();
   const bool is_unbalanced = std::any_of(problem.axes, problem.axes + kAxes, [](const AxisMap& map) {
-    return map.rule.antialias && !map.transposed && map.max_taps() > kMaxBalancedTaps;
+    return map.rule.widens_with_step() && !map.transposed && map.max_taps() > kMaxBalancedTaps;
   });
   if (problem.is_double()) {
     TileResampler<double, double>(problem).run();

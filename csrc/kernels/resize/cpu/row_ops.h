@@ -19,7 +19,8 @@ Vector<Sum>& vector_at(const Sum* address) {
   return *reinterpret_cast<Vector<Sum>*>(const_cast<Sum*>(address));
 }
 
-// A row of pixels in a tensor. Dense rows are described as one long pixel, so that the inner loop is long.
+// A row of pixels in a tensor. If it has no gaps, its two axes are merged into `channels`, so that the inner
+// loop is long.
 struct RowShape {
   int64_t pixels, channels, pixel_stride, channel_stride;
 

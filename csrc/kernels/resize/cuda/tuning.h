@@ -1,10 +1,19 @@
-// The launch parameters of the tile and march kernels. They were found by a search over a few hundred random
-// cases on an H100, and serve every other card too: any values give the same results.
+// The launch parameters that benchmarks/tune.py searches for. These come from an H100 and serve every other
+// card too: any values give the same results.
 #pragma once
+
+#include <optional>
+
+#include "kernels/common/cuda/context.h"
 
 namespace indexops::resize {
 
+// How the windows of neighbouring target rows lie: rows grow, or else the windows are separate, or overlap
+// and have few or many taps.
+enum TileRegime { kGrowingRows, kSeparateRows, kFewSharedRows, kManySharedRows, kTileRegimes };
+
 struct TileTuning {
+  const char* name;  // the regime / the larger side's elements, of up to 16 bits or more / its pixels
   int threads;
   int bytes_per_thread;         // of global memory traffic
   int shared_bytes_per_thread;  // at most
@@ -13,35 +22,50 @@ struct TileTuning {
   int prefetch_bytes;           // between prefetched addresses; 0 for none
 };
 
-// What happens along the height.
-enum Regime { kHeldRows, kSeparateRows, kFewSharedRows, kManySharedRows, kRegimes };
+// Whether the problem grows and rows go straight to the target, grows and they are staged, or shrinks.
+enum ShortWindowRegime { kDirectRows, kStagedRows, kShrinking, kShortWindowRegimes };
 
-// [regime][elements of 1 or 2 bytes][pixels of more than 8 channels]
-constexpr TileTuning kTileTunings[kRegimes][2][2] = {
-    {{{256, 192, 200, 256, 64, 64}, {256, 224, 200, 256, 32, 64}},
-     {{256, 192, 200, 256, 64, 128}, {256, 128, 240, 256, 32, 64}}},
-    {{{256, 160, 160, 256, 64, 64}, {256, 160, 160, 256, 32, 64}},
-     {{128, 160, 200, 256, 64, 64}, {256, 192, 200, 1024, 32, 0}}},
-    {{{128, 128, 300, 256, 64, 128}, {256, 128, 200, 256, 32, 64}},
-     {{256, 160, 240, 512, 64, 128}, {256, 160, 200, 1024, 64, 64}}},
-    {{{256, 1024, 160, 256, 32, 0}, {256, 512, 400, 256, 32, 0}},
-     {{256, 256, 280, 512, 32, 0}, {256, 384, 280, 256, 32, 0}}},
+struct ShortWindowTuning {
+  static constexpr int kMaxTaps = 6;
+  const char* name;
+  // Global memory traffic, by taps from 1 on. Longer windows need more rows per thread to pay for the first
+  // ones, but shared memory limits those unless they go straight to the target.
+  int bytes_per_thread[kMaxTaps];
 };
 
-constexpr int kMinBlocks = 1056;  // eight for each multiprocessor
-// With fewer blocks than the first, a tile is cut while each thread has more sources than the second to read.
-constexpr int kScarceBlocks = 264, kPlentyOfReads = 64;
+struct Tuning {
+  TileTuning tile[kTileRegimes * 4] = {
+      {"growing/32_bit/thin", 256, 192, 200, 256, 64, 64},
+      {"growing/32_bit/wide", 256, 224, 200, 256, 32, 64},
+      {"growing/16_bit/thin", 256, 192, 200, 256, 64, 128},
+      {"growing/16_bit/wide", 256, 128, 240, 256, 32, 64},
+      {"separate/32_bit/thin", 256, 160, 160, 256, 64, 64},
+      {"separate/32_bit/wide", 256, 160, 160, 256, 32, 64},
+      {"separate/16_bit/thin", 128, 160, 200, 256, 64, 64},
+      {"separate/16_bit/wide", 256, 192, 200, 1024, 32, 0},
+      {"few_shared/32_bit/thin", 128, 128, 300, 256, 64, 128},
+      {"few_shared/32_bit/wide", 256, 128, 200, 256, 32, 64},
+      {"few_shared/16_bit/thin", 256, 160, 240, 512, 64, 128},
+      {"few_shared/16_bit/wide", 256, 160, 200, 1024, 64, 64},
+      {"many_shared/32_bit/thin", 256, 1024, 160, 256, 32, 0},
+      {"many_shared/32_bit/wide", 256, 512, 400, 256, 32, 0},
+      {"many_shared/16_bit/thin", 256, 256, 280, 512, 32, 0},
+      {"many_shared/16_bit/wide", 256, 384, 280, 256, 32, 0},
+  };
+  ShortWindowTuning short_window[kShortWindowRegimes] = {
+      {"direct", {160, 180, 300, 480, 560, 560}},
+      {"staged", {160, 160, 240, 240, 240, 240}},
+      {"shrinking", {160, 160, 200, 160, 360, 200}},
+  };
+};
 
-enum MarchRegime { kPackedRows, kStagedRows, kShrinking, kMarchRegimes };
+// What a kernel's plan depends on besides the problem.
+struct Machine {
+  const DeviceInfo& device;
+  const Tuning& tuning;
 
-// Global memory traffic, by regime and by taps from 1 to 6 or more. Longer windows need longer runs to pay
-// for their first rows, but shared memory limits a run unless its rows go straight to the target.
-constexpr int kMarchBytesPerThread[kMarchRegimes][6] = {
-    {160, 180, 300, 480, 560, 560}, {160, 160, 240, 240, 240, 240}, {160, 160, 200, 160, 360, 200}};
-constexpr int kMarchThreads = 128;
-constexpr int kMaxRunRows = 64;
-constexpr int kMinMarchThreads = 1 << 17;  // in a launch
-// The pick kernel needs no tables, which would not pay for fewer elements or longer axes.
-constexpr int kMinPickedElements = 1 << 18, kMaxPickedSize = 1 << 16;
+  // With fewer threads than this in a launch, memory latency shows.
+  int64_t filling_threads() const { return int64_t{1024} * device.multiprocessors; }
+};
 
 }  // namespace indexops::resize

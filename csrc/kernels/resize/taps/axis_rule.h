@@ -1,17 +1,15 @@
 // The one statement of every resize mode: along an axis, which inputs an output reads, and with what weights.
 //
-// Coordinates round exactly as in PyTorch (tests/reference.py spells the rules out), because a different
-// rounding picks a different sample.
+// Coordinates round exactly as in PyTorch (tests/support/reference.py spells the rules out), because a
+// different rounding picks a different sample.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/common/int_math.h"
+#include "kernels/resize/taps/filter.h"
 
 namespace indexops::resize {
-
-enum class Filter : int { kIdentity, kNearest, kNearestExact, kArea, kLinear, kCubic, kLanczos };
 
 // How a coordinate is computed from the index of an output.
 enum class Rounding : uint8_t {
@@ -58,31 +56,24 @@ struct AxisRule {
     const bool is_double =
         filter == Filter::kArea || rounding == Rounding::kDouble || rounding == Rounding::kGenericDouble;
     rule.step = is_double ? rule.step_as<double>(scale) : rule.step_as<float>(scale);
-    // A few units in the last place, so that a coordinate which is exactly whole never falls just below.
-    if (rule.picks_one_sample() && rounding == Rounding::kDouble) rule.step *= 1 + 0x1p-51;
+    if (rounding != Rounding::kDouble) return rule;
+    // A coordinate that is exactly whole must never fall just below, where it would read the sample before.
+    if (rule.picks_one_sample()) rule.step *= 1 + 0x1p-51;
+    if (is_curve(filter) && !antialias && rule.step_was_rounded_down(scale))
+      rule.step = std::nextafter(rule.step, HUGE_VAL);
     return rule;
   }
 
-  INDEXOPS_HOST_DEVICE bool picks_one_sample() const { return filter <= Filter::kNearestExact; }
+  INDEXOPS_HOST_DEVICE bool picks_one_sample() const { return resize::picks_one_sample(filter); }
 
-  INDEXOPS_HOST_DEVICE int radius() const {
-    switch (filter) {
-      case Filter::kLinear:
-        return 1;
-      case Filter::kCubic:
-        return 2;
-      case Filter::kLanczos:
-        return 3;
-      default:
-        return 0;
-    }
-  }
+  // Whether the filter is stretched to cover every input of a shrink.
+  INDEXOPS_HOST_DEVICE bool widens_with_step() const { return antialias; }
 
   // The length, in inputs, of the stretch that a window covers before it is cut to whole samples.
   double support() const {
     if (picks_one_sample()) return 1;
     if (filter == Filter::kArea) return step + 1;
-    return 2 * radius() * (antialias ? std::max(step, 1.0) : 1.0);
+    return 2 * radius(filter) * (antialias ? std::max(step, 1.0) : 1.0);
   }
 
   // Whether no coordinate is rounded, as at a scale of 2: each is then a multiple of 1/32 below 2^19.
@@ -111,12 +102,11 @@ struct AxisRule {
     if (antialias)
       return rounding == Rounding::kDouble ? antialias_window<double>(output)
                                            : antialias_window<float>(output);
-    const double position = coordinate(output);
+    const auto [below, fraction] = split_coordinate(output);
     // A second tap of weight zero would turn an infinite neighbour into NaN.
-    if (filter == Filter::kLinear && position == std::floor(position))
-      return {clamp_index(static_cast<int>(position)), 1};
-    const int below = static_cast<int>(std::floor(position)), first = clamp_index(below + 1 - radius());
-    return {first, clamp_index(below + radius()) + 1 - first};
+    if (filter == Filter::kLinear && fraction == 0) return {clamp_index(below), 1};
+    const int first = clamp_index(below + 1 - radius(filter));
+    return {first, clamp_index(below + radius(filter)) + 1 - first};
   }
 
   // The weight of `input` in `taps`, the window of `output`. With antialias it is still to be divided by the
@@ -125,15 +115,16 @@ struct AxisRule {
     if (picks_one_sample()) return 1;
     if (filter == Filter::kArea) return 1.0 / taps.count;
     if (antialias) {
-      return response(rounding == Rounding::kDouble ? antialias_offset<double>(output, taps, input)
+      return response(filter, antialias,
+                      rounding == Rounding::kDouble ? antialias_offset<double>(output, taps, input)
                                                     : antialias_offset<float>(output, taps, input));
     }
-    const double position = coordinate(output);
-    if (filter == Filter::kLinear) return taps.count == 1 ? 1 : 1 - std::fabs(position - input);
-    const auto below = static_cast<int64_t>(std::floor(position));
+    const auto [below, fraction] = split_coordinate(output);
+    if (filter == Filter::kLinear) return taps.count == 1 ? 1 : input == below ? 1 - fraction : fraction;
     double sum = 0;
-    for (int64_t tap = below + 1 - radius(); tap <= below + radius(); ++tap) {
-      if (clamp_index(tap) == input) sum += response(position - tap);  // the border repeats its sample
+    for (int tap = 1 - radius(filter); tap <= radius(filter); ++tap) {
+      // The border repeats its sample.
+      if (clamp_index(below + tap) == input) sum += response(filter, antialias, fraction - tap);
     }
     return sum;
   }
@@ -141,9 +132,10 @@ struct AxisRule {
   // The inputs in `taps` that lie under `output` itself, and so have the largest weights. There is at least
   // one.
   INDEXOPS_HOST_DEVICE Window core(int output, Window taps) const {
-    const int count = antialias ? std::min(static_cast<int>(stretch<double>()), taps.count) : 1;
+    const int count = widens_with_step() ? std::min(static_cast<int>(stretch<double>()), taps.count) : 1;
     const auto first =
-        static_cast<int64_t>(antialias ? step * (output + 0.5) : coordinate(output) + 0.5) - count / 2;
+        static_cast<int64_t>(widens_with_step() ? step * (output + 0.5) : coordinate(output) + 0.5) -
+        count / 2;
     return {static_cast<int>(std::min<int64_t>(std::max<int64_t>(first, taps.first), taps.end() - count)),
             count};
   }
@@ -153,6 +145,11 @@ struct AxisRule {
   Real step_as(double scale) const {
     if (align_corners) return output_size > 1 ? Real(input_size - 1) / Real(output_size - 1) : Real(0);
     return scale > 0 ? Real(1 / scale) : Real(input_size) / Real(output_size);
+  }
+
+  bool step_was_rounded_down(double scale) const {
+    if (align_corners) return output_size > 1 && std::fma(step, output_size - 1, 1 - input_size) < 0;
+    return (scale > 0 ? std::fma(step, scale, -1) : std::fma(step, output_size, -input_size)) < 0;
   }
 
   INDEXOPS_HOST_DEVICE static Window between(int64_t first, int64_t end) {
@@ -182,6 +179,15 @@ struct AxisRule {
     return rounding == Rounding::kDouble ? coordinate_as<double>(output) : coordinate_as<float>(output);
   }
 
+  struct SplitCoordinate {
+    int below;
+    double fraction;
+  };
+  INDEXOPS_HOST_DEVICE SplitCoordinate split_coordinate(int output) const {
+    const double position = coordinate(output), below = std::floor(position);
+    return {static_cast<int>(below), position - below};
+  }
+
   template <class Real>
   int generic_nearest(int output) const {
     const double position = filter == Filter::kNearest ? Real(step) * Real(output)
@@ -197,7 +203,7 @@ struct AxisRule {
       const Real position = centre_plus(output, offset, is_fused);
       return static_cast<int64_t>(is_fused ? position + Real(0.5) : position + 0.5);
     };
-    const Real reach = rounded_product<Real>(radius(), stretch<Real>());
+    const Real reach = rounded_product<Real>(radius(filter), stretch<Real>());
     const int64_t end = edge(reach);
     return between(clamp_index(edge(-reach)), end < input_size ? end : input_size);
   }
@@ -212,26 +218,6 @@ struct AxisRule {
   template <class Real>
   INDEXOPS_HOST_DEVICE Real stretch() const {
     return step > 1 ? Real(step) : Real(1);
-  }
-
-  // The filter's value at `offset` samples from its centre.
-  INDEXOPS_HOST_DEVICE double response(double offset) const {
-    const double d = std::fabs(offset);
-    if (d >= radius()) return 0;
-    switch (filter) {
-      case Filter::kLinear:
-        return 1 - d;
-      case Filter::kCubic: {
-        const double a = antialias ? -0.5 : -0.75;
-        return d < 1 ? (d - 1) * ((a + 2) * d * d - d - 1) : a * (d - 1) * (d - 2) * (d - 2);
-      }
-      case Filter::kLanczos: {
-        const double angle = 3.14159265358979323846 * d;
-        return d == 0 ? 1 : 3 * std::sin(angle) * std::sin(angle / 3) / (angle * angle);
-      }
-      default:
-        return NAN;
-    }
   }
 };
 

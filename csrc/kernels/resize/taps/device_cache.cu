@@ -25,6 +25,19 @@ constexpr size_t kMaxShelfPages = 8, kMaxDevicePages = 64;
 constexpr size_t kTableAlignment = 256;
 constexpr int kBuildThreads = 128;
 
+constexpr int kMaxSingleThreadTaps = 4;  // longer windows get a warp each
+
+// One thread, or a whole warp.
+struct WindowWorkers {
+  int index, count;
+  __host__ __device__ double total(double own) const {
+#ifdef __CUDA_ARCH__
+    if (count > 1) return warp_sum(own);
+#endif
+    return own;
+  }
+};
+
 template <class Real>
 struct BuildParams {
   struct Job {
@@ -37,7 +50,7 @@ struct BuildParams {
   int64_t blocks = 0;
 
   void add(const AxisMap& map, const TapTable<Real>& table) {
-    const int lanes = map.rule.support() > 4 ? kWarpSize : 1;
+    const int lanes = map.rule.support() > kMaxSingleThreadTaps ? kWarpSize : 1;
     const Job job{map, table, lanes, ceil_div<int64_t>(map.target_size(), kBuildThreads),
                   ceil_div(int64_t{map.rule.output_size} * lanes, kBuildThreads)};
     jobs[count++] = job;
@@ -61,14 +74,12 @@ __global__ void build_tap_tables_kernel(const __grid_constant__ BuildParams<Real
   const int lanes = job->lanes;
   const int64_t output = (block - job->window_blocks) * (kBuildThreads / lanes) + threadIdx.x / lanes;
   if (output >= map.rule.output_size) return;
-  job->table.write_weights(map, output, threadIdx.x % lanes, lanes,
-                           [&](double value) { return lanes == 1 ? value : warp_sum(value); });
+  job->table.write_weights(map, output, WindowWorkers{static_cast<int>(threadIdx.x % lanes), lanes});
 }
 
 template <class Real>
 void build(const BuildParams<Real>& params, CudaStream stream) {
-  if (params.count > 0)
-    launch(build_tap_tables_kernel<Real>, params.blocks, kBuildThreads, 0, stream, params);
+  if (params.count > 0) launch(build_tap_tables_kernel<Real>, {params.blocks, kBuildThreads}, stream, params);
 }
 
 // Lets this thread allocate and wait although some stream is being captured.
@@ -100,15 +111,19 @@ void build_outside_capture(const BuildParams<Real>& params) {
 // The pages that a device may still hand out. They are never freed.
 class PageSupply {
  public:
-  // Null if there are none. A full card is not asked again.
+  // Null if there are none. Asking a full card is slow, so it is asked again only after a while.
   char* take() {
     if (remaining_ == 0) return nullptr;
+    if (requests_to_skip_ > 0) {
+      --requests_to_skip_;
+      return nullptr;
+    }
     const IgnoreCapture ignore_capture;
     char* page = nullptr;
     const cudaError_t status = cudaMalloc(&page, kPageBytes);
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();
-      remaining_ = 0;
+      requests_to_skip_ = kRequestsBetweenRetries;
       return nullptr;
     }
     check(status);
@@ -117,7 +132,9 @@ class PageSupply {
   }
 
  private:
+  static constexpr int kRequestsBetweenRetries = 300;
   size_t remaining_ = kMaxDevicePages;
+  int requests_to_skip_ = 0;
 };
 
 class Shelf {
@@ -176,7 +193,7 @@ std::map<int, DeviceCache> caches;
 }  // namespace
 
 template <class Real>
-std::array<TapTable<Real>, kAxes> device_tables(const AxisMap* axes, CudaContext& context) {
+std::array<TapTable<Real>, kAxes> device_tables(const AxisMap* axes, CudaContext& context, int count) {
   const bool capturing = is_capturing(context.stream);
   unsigned long long stream_id = 0;
   if (!capturing) check(cudaStreamGetId(context.stream, &stream_id));
@@ -191,10 +208,11 @@ std::array<TapTable<Real>, kAxes> device_tables(const AxisMap* axes, CudaContext
   using Order = typename TapTable<Real>::Order;
   std::array<TapTable<Real>, kAxes> tables;
   BuildParams<Real> in_stream, before_capture;
-  Shelf::Slot* slots[kAxes];
-  for (int axis = 0; axis < kAxes; ++axis) {
+  Shelf::Slot* slots[kAxes] = {};
+  for (int axis = 0; axis < count; ++axis) {
     const AxisMap& map = axes[axis];
-    const Shelf::Slot* slot = slots[axis] = shelf.find_or_reserve<Real>(map, cache.supply);
+    slots[axis] = shelf.find_or_reserve<Real>(map, cache.supply);
+    const Shelf::Slot* slot = slots[axis];
     void* memory = slot ? slot->memory : context.scratch(TapTable<Real>::bytes(map));
     tables[axis] = TapTable<Real>::at(memory, map, is_long(map) ? Order::kByTarget : Order::kByPair);
     const bool serves_an_earlier_axis = slot && std::find(slots, slots + axis, slot) != slots + axis;
@@ -209,7 +227,7 @@ std::array<TapTable<Real>, kAxes> device_tables(const AxisMap* axes, CudaContext
   return tables;
 }
 
-template std::array<TapTable<float>, kAxes> device_tables(const AxisMap*, CudaContext&);
-template std::array<TapTable<double>, kAxes> device_tables(const AxisMap*, CudaContext&);
+template std::array<TapTable<float>, kAxes> device_tables(const AxisMap*, CudaContext&, int);
+template std::array<TapTable<double>, kAxes> device_tables(const AxisMap*, CudaContext&, int);
 
 }  // namespace indexops::resize

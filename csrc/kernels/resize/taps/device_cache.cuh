@@ -8,14 +8,9 @@
 
 namespace indexops::resize {
 
-// Windows longer than this are summed by many threads together, and their tables are ordered by target.
-constexpr int kMaxTileTaps = 160;
-
-inline bool is_long(const AxisMap& map) { return map.max_taps() > kMaxTileTaps; }
-
-// Device tables of three axes, valid for work queued on the context's stream during this call.
+// The tables of the first `count` of `axes`, valid for work queued on the context's stream during this call.
 template <class Real>
-std::array<TapTable<Real>, kAxes> device_tables(const AxisMap* axes, CudaContext& context);
+std::array<TapTable<Real>, kAxes> device_tables(const AxisMap* axes, CudaContext& context, int count = kAxes);
 
 template <class Real>
 __device__ __forceinline__ Window window_of(const TapTable<Real>& table, int target) {
@@ -24,8 +19,7 @@ __device__ __forceinline__ Window window_of(const TapTable<Real>& table, int tar
 
 template <class Real>
 __device__ __forceinline__ Window covered_by(const TapTable<Real>& table, int first_target, int targets) {
-  const int first = window_of(table, first_target).first;
-  return {first, window_of(table, first_target + targets - 1).end() - first};
+  return hull(window_of(table, first_target), window_of(table, first_target + targets - 1));
 }
 
 // The weights of taps 2 * pair and 2 * pair + 1. Not for long tables, which are ordered by target.

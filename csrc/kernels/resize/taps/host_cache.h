@@ -15,7 +15,8 @@ class HostTable {
   // Small tables are remembered per thread: a small call would otherwise spend most of its time on them.
   static std::shared_ptr<const HostTable> of(const AxisMap& map) {
     constexpr size_t kMaxRememberedBytes = 512 << 10;
-    thread_local std::array<std::shared_ptr<const HostTable>, 24> recent;
+    constexpr size_t kRememberedTables = 24;  // three axes, forward and backward, of four calls
+    thread_local std::array<std::shared_ptr<const HostTable>, kRememberedTables> recent;
     thread_local size_t oldest = 0;
     for (const auto& table : recent) {
       if (table && table->map_.key() == map.key()) return table;
@@ -34,9 +35,7 @@ class HostTable {
       for (int target = begin; target < end; ++target) table_.write_window(map, target);
     });
     cpu::parallel_for(map.rule.output_size, kGrain, [&](int64_t begin, int64_t end) {
-      for (int output = begin; output < end; ++output) {
-        table_.write_weights(map, output, 0, 1, [](double total) { return total; });
-      }
+      for (int output = begin; output < end; ++output) table_.write_weights(map, output);
     });
   }
 
@@ -46,8 +45,7 @@ class HostTable {
   const Real* weights(int target) const { return &table_.weight(target, 0); }
 
   Window covered_by(int first_target, int targets) const {
-    const int first = window(first_target).first;
-    return {first, window(first_target + targets - 1).end() - first};
+    return hull(window(first_target), window(first_target + targets - 1));
   }
 
  private:

@@ -1,10 +1,11 @@
-// What the CUDA kernels of this folder share: the tables, and a thread's way of reading scores.
+// How the CUDA walks read scores.
 #pragma once
 
 #include "kernels/common/cuda/convert.cuh"
 #include "kernels/common/cuda/memory.cuh"
+#include "kernels/common/kernel_log.h"
 #include "kernels/resize/taps/device_cache.cuh"
-#include "kernels/resize_reduce/resize_reduce.h"
+#include "kernels/resize_reduce/reducer.h"
 
 namespace indexops::resize_reduce {
 
@@ -25,31 +26,12 @@ using RealFor = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
 // Calls visit(T{}, Constant<has depth>{}).
 template <class Visitor>
-void with_score_type(const Scores& scores, Visitor visit) {
-  const auto with_depth = [&](auto sample) {
+void with_score_type(const char* kernel, const Scores& scores, Visitor visit) {
+  KernelLog::record(kernel, scores.data.element_bytes, scores.is_double() ? sizeof(double) : sizeof(float));
+  with_float_storage(scores.data.type, [&](auto sample) {
     scores.axes[kDepth].is_identity() ? visit(sample, Constant<0>{}) : visit(sample, Constant<1>{});
-  };
-  switch (scores.data.type) {
-    case ElementType::kHalf:
-      return with_depth(__half{});
-    case ElementType::kBFloat16:
-      return with_depth(__nv_bfloat16{});
-    case ElementType::kDouble:
-      return with_depth(double{});
-    default:
-      return with_depth(float{});
-  }
+  });
 }
-
-__device__ __forceinline__ double power_of_two(double exponent) { return exp2(exponent); }
-__device__ __forceinline__ float power_of_two(float exponent) {
-  float power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-  return power;
-}
-
-__device__ __forceinline__ double logarithm(double value) { return log2(value); }
-__device__ __forceinline__ float logarithm(float value) { return __log2f(value); }
 
 // Source rows resampled at one target slice and column, times kScoreScale.
 template <class T, bool HasDepth>
@@ -60,8 +42,8 @@ class ColumnSampler {
   __device__ ColumnSampler(const DeviceScores<Real>& scores, int64_t image, int z, int x) {
     const LinearTaps<Real> columns(scores.taps[kWidth], x), slices(scores.taps[kDepth], z);
     const int64_t* strides = scores.data.strides;
-    start_ = static_cast<const T*>(scores.data.data) + image * scores.data.batch_stride +
-             slices.first * strides[kDepth] + columns.first * strides[kWidth];
+    start_ = static_cast<const T*>(scores.data.data) +
+             scores.data.offset(image, 0, slices.first, 0, columns.first);
     next_column_ = (columns.second - columns.first) * strides[kWidth];
     next_slice_ = (slices.second - slices.first) * strides[kDepth];
     for (int i = 0; i < 2; ++i) {

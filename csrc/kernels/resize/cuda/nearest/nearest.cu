@@ -1,131 +1,98 @@
-// The nearest modes, forward. A thread gathers up to 16 bytes of a target row and walks down a few rows,
-// storing the same registers again for as long as the source row stays the same. It needs no table.
+// The kernel that copies samples. A thread gathers up to 16 bytes of a target line and walks down a few
+// lines, storing the same registers again for as long as the source row stays the same. It needs no table.
 #include "kernels/common/cuda/launch.cuh"
 #include "kernels/common/cuda/memory.cuh"
-#include "kernels/resize/nearest_layout.h"
+#include "kernels/resize/cuda/nearest/nearest_plan.h"
 
 namespace indexops::resize {
-namespace {
 
-constexpr int kThreads = 128;
-constexpr int kMinThreads = 1 << 17;  // shorter walks until the card is full
-constexpr int kMinRowBytes = 128;     // a warp on shorter rows would scatter its stores
+namespace {
 
 struct NearestParams {
   const char* source;
   char* target;
-  NearestLayout layout;
-  // Short rows are joined: those of a slice, then of a volume. The walk sees an axis of size 1 in their
-  // place.
-  AxisRule depth, height, width, joined_height, joined_depth;
-  Divisor<int> joined_columns, joined_rows;
-  bool is_joined;
-  int64_t lines, row_words;
-  int run_lines;
-  Divisor<int64_t> lanes, pixel_words, rows, slices, planes;
+  NearestPlan plan;
 };
 
-template <class Word>
-constexpr int kThreadWords = sizeof(Word) == 1 ? 8 : kPackBytes / sizeof(Word);
+// Of the source of a word, in bytes from the source of its line.
+__device__ __forceinline__ int64_t source_offset(const NearestPlan& plan, int64_t word) {
+  const int64_t* strides = plan.layout.axis_bytes;
+  int64_t offset = 0;
+  int x = word;
+  if (plan.pixel_words.value() > 1) {
+    const auto [in_pixel, pixel] = unravel(word, plan.pixel_words);
+    offset = in_pixel * plan.layout.pixel_word_bytes;
+    x = pixel;
+  }
+  if (plan.is_joined) {
+    const auto [column, y, z] = unravel(x, plan.joined_columns, plan.joined_rows);
+    offset +=
+        plan.joined_height.nearest(y) * strides[kHeight] + plan.joined_depth.nearest(z) * strides[kDepth];
+    x = column;
+  }
+  return offset + plan.width.nearest(x) * strides[kWidth];
+}
 
-// Width words are stored at once; a thread's stores are a whole number of lanes apart.
+// Width words are stored at once. Adjacent threads make adjacent stores.
 template <class Word, int Width>
 __global__ void resize_nearest_kernel(const __grid_constant__ NearestParams p) {
   wait_for_earlier_kernels();
-  constexpr int kWords = kThreadWords<Word>, kPacks = kWords / Width;
-  int64_t run = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-  const int64_t first_word = p.lanes.peel(run) * Width, pack_step = p.lanes.value() * Width;
-  const int64_t first_line = run * p.run_lines;
-  if (first_line >= p.lines) return;
+  constexpr int kWords = NearestPlan::thread_words(sizeof(Word)), kPacks = kWords / Width;
+  const NearestPlan& plan = p.plan;
+  const auto [in_line, line_group] =
+      unravel(int64_t{blockIdx.x} * blockDim.x + threadIdx.x, plan.line_threads);
+  const int64_t first_word = in_line * Width, pack_step = plan.line_threads.value() * Width;
+  const int64_t first_line = line_group * plan.thread_lines;
+  if (first_line >= plan.lines) return;
 
   int64_t offsets[kWords];
 #pragma unroll
-  for (int i = 0; i < kWords; ++i) {
-    int64_t column = min(first_word + i / Width * pack_step + i % Width, p.row_words - 1);
-    offsets[i] = p.pixel_words.value() > 1 ? p.pixel_words.peel(column) * p.layout.pixel_word_bytes : 0;
-    int x = column;
-    if (p.is_joined) {
-      int z = x;
-      x = p.joined_columns.peel(z);
-      offsets[i] += p.joined_height.nearest(p.joined_rows.peel(z)) * p.layout.axis_bytes[kHeight];
-      offsets[i] += p.joined_depth.nearest(z) * p.layout.axis_bytes[kDepth];
-    }
-    offsets[i] += p.width.nearest(x) * p.layout.axis_bytes[kWidth];
-  }
+  for (int i = 0; i < kWords; ++i)
+    offsets[i] =
+        source_offset(plan, min(first_word + i / Width * pack_step + i % Width, plan.line_words - 1));
 
-  int64_t slab = first_line;
-  int row = p.rows.peel(slab), remaining = min(int64_t{p.run_lines}, p.lines - first_line);
-  Word* target = reinterpret_cast<Word*>(p.target) + first_line * p.row_words + first_word;
-  for (; remaining > 0; ++slab, row = 0) {
-    int64_t image = slab;
-    const int slice = p.slices.value() > 1 ? p.depth.nearest(p.slices.peel(image)) : p.depth.nearest(0);
-    const int64_t plane = p.planes.peel(image);
-    const char* start = p.source + image * p.layout.batch_bytes + plane * p.layout.plane_bytes +
-                        slice * p.layout.axis_bytes[kDepth];
+  const auto [first_row, first_slab] = unravel(first_line, plan.rows);
+  int row = first_row, remaining = min(int64_t{plan.thread_lines}, plan.lines - first_line);
+  Word* target = reinterpret_cast<Word*>(p.target) + first_line * plan.line_words + first_word;
+  for (int64_t slab = first_slab; remaining > 0; ++slab) {
+    const auto [slice, volume] =
+        plan.slices.value() > 1 ? unravel(slab, plan.slices) : std::make_tuple(int64_t{0}, slab);
+    const auto [plane, image] = unravel(volume, plan.planes);
+    const char* start = p.source + image * plan.layout.batch_bytes + plane * plan.layout.plane_bytes +
+                        plan.depth.nearest(slice) * plan.layout.axis_bytes[kDepth];
     Pack<Word, Width> packs[kPacks];
 #pragma unroll 1
-    for (int held_row = -1; remaining > 0 && row < p.height.output_size;
-         --remaining, ++row, target += p.row_words) {
-      if (const int source_row = p.height.nearest(row); source_row != held_row) {
-        held_row = source_row;
-        const char* line = start + source_row * p.layout.axis_bytes[kHeight];
+    for (int loaded_row = -1; remaining > 0 && row < plan.height.output_size; --remaining, ++row) {
+      if (const int source_row = plan.height.nearest(row); source_row != loaded_row) {
+        loaded_row = source_row;
+        const char* line = start + source_row * plan.layout.axis_bytes[kHeight];
 #pragma unroll
         for (int i = 0; i < kWords; ++i)
           packs[i / Width].values[i % Width] = load_readonly<Word>(line + offsets[i]);
       }
 #pragma unroll
       for (int i = 0; i < kPacks; ++i) {
-        if (i == 0 || first_word + i * pack_step < p.row_words) store(target + i * pack_step, packs[i]);
+        if (i == 0 || first_word + i * pack_step < plan.line_words) store(target + i * pack_step, packs[i]);
       }
+      target += plan.line_words;
     }
+    row = 0;
   }
 }
 
 }  // namespace
 
-void launch_nearest(const Problem& problem, CudaStream stream) {
-  const NearestLayout layout(problem);
-  NearestParams p{static_cast<const char*>(problem.source.data),
-                  static_cast<char*>(problem.target.data),
-                  layout,
-                  problem.axes[kDepth].rule,
-                  problem.axes[kHeight].rule,
-                  problem.axes[kWidth].rule};
-  p.row_words = p.width.output_size * layout.pixel_words;
-  p.joined_height = p.joined_depth = AxisRule::identity(1);
-  const auto join = [&](AxisRule& walked, AxisRule& joined) {
-    if (p.row_words * layout.word_bytes >= kMinRowBytes || p.row_words * walked.output_size > INT32_MAX)
-      return false;
-    std::swap(walked, joined);
-    p.row_words *= joined.output_size;
-    return true;
-  };
-  p.is_joined = join(p.height, p.joined_height);
-  if (p.is_joined) join(p.depth, p.joined_depth);
-  p.joined_columns = Divisor<int>(p.width.output_size);
-  p.joined_rows = Divisor<int>(p.joined_height.output_size);
-  p.lines = problem.batch * layout.planes * p.depth.output_size * p.height.output_size;
-  p.pixel_words = Divisor<int64_t>(layout.pixel_words);
-  p.rows = Divisor<int64_t>(p.height.output_size);
-  p.slices = Divisor<int64_t>(p.depth.output_size);
-  p.planes = Divisor<int64_t>(layout.planes);
-  with_word(layout.word_bytes, [&](auto word) {
+void run(const Problem& problem, const NearestPlan& plan, CudaContext& context) {
+  const NearestParams p{static_cast<const char*>(problem.source.data),
+                        static_cast<char*>(problem.target.data), plan};
+  KernelLog::record("resize_nearest_kernel", plan.store_words * plan.layout.word_bytes);
+  with_word(plan.layout.word_bytes, [&](auto word) {
     using Word = decltype(word);
-    constexpr int kWords = kThreadWords<Word>;
-    const int64_t lanes = ceil_div(p.row_words, kWords);
-    p.lanes = Divisor<int64_t>(lanes);
-    const int width = common_alignment(kWords, p.row_words, address_of(p.target) / sizeof(Word));
-    // The narrower the accesses, the more rows it takes to pay for working out a thread's offsets.
-    const int walk = p.row_words * sizeof(Word) < kMinRowBytes ? 1
-                     : p.is_joined ? 2 * kWords
-                                   : std::max(2, width == kWords ? std::min(kWords, 4) : kWords);
-    p.run_lines = std::clamp<int64_t>(lanes * p.lines / kMinThreads, 1, walk);
-    const auto kernel = width == kWords ? resize_nearest_kernel<Word, kWords>
-                        : width >= 2    ? resize_nearest_kernel<Word, std::min(2, kWords)>
-                                        : resize_nearest_kernel<Word, 1>;
-    KernelLog::record("resize_nearest_kernel",
-                      (width == kWords ? kWords : std::min(width, 2)) * sizeof(Word));
-    launch(kernel, ceil_div(lanes * ceil_div(p.lines, p.run_lines), kThreads), kThreads, 0, stream, p);
+    constexpr int kWords = NearestPlan::thread_words(sizeof(Word));
+    const auto kernel = plan.store_words == kWords ? resize_nearest_kernel<Word, kWords>
+                        : plan.store_words == 2    ? resize_nearest_kernel<Word, std::min(2, kWords)>
+                                                   : resize_nearest_kernel<Word, 1>;
+    launch(kernel, plan.grid, context.stream, p);
   });
 }
 

@@ -1,4 +1,4 @@
-// The taps that a thread of the march kernel holds in registers, for its columns and for one row.
+// The taps that a thread of the short-window kernel holds in registers, for its columns and for one row.
 #pragma once
 
 #include "kernels/common/cuda/convert.cuh"
@@ -9,9 +9,13 @@
 
 namespace indexops::resize {
 
-// A thread's share of one row. With a single tap the kernel only moves bits.
+// The instances that copy samples have a single tap, and integers for types.
+template <class T>
+constexpr bool kCopies = std::is_integral_v<T>;
+
+// A thread's share of one row.
 template <class T, int Taps>
-using RowSums = Pack<std::conditional_t<Taps == 1, T, float>, thread_elements(Taps)>;
+using RowSums = Pack<std::conditional_t<kCopies<T>, T, float>, thread_elements(Taps)>;
 
 template <class T, int Taps>
 class ColumnTaps {
@@ -25,15 +29,15 @@ class ColumnTaps {
       : zero_cell_(zero_cell) {
 #pragma unroll
     for (int i = 0; i < kElements; ++i) {
-      int column = elements[i];
-      const int channel = plan.channels.peel(column);
-      const Window taps = window_of(table, column += first_column);
+      const auto [channel, own_column] = unravel(elements[i], plan.channels);
+      const int column = first_column + own_column;
+      const Window taps = window_of(table, column);
       divisors_ |= table.divisor(taps.count) << 8 * i;
       const int offset = (taps.first - first_source) * plan.source_pixel_bytes + channel * sizeof(T);
 #pragma unroll
       for (int tap = 0; tap < Taps; ++tap) {
-        offsets_[i][tap] = Taps == 1 || tap < taps.count ? offset + tap * plan.source_pixel_bytes : kUnused;
-        if (Taps == 1 || tap % 2 == 1) continue;
+        offsets_[i][tap] = kCopies<T> || tap < taps.count ? offset + tap * plan.source_pixel_bytes : kUnused;
+        if (kCopies<T> || tap % 2 == 1) continue;
         const auto pair = tap < taps.count ? weights_of(table, column, tap / 2) : TapTable<float>::Pair{};
         weights_[i][tap] = pair.weights[0];
         if (tap + 1 < Taps) weights_[i][tap + 1] = pair.weights[1];
@@ -45,7 +49,7 @@ class ColumnTaps {
     RowSums<T, Taps> sums{};
 #pragma unroll
     for (int i = 0; i < kElements; ++i) {
-      if constexpr (Taps == 1) {
+      if constexpr (kCopies<T>) {
         sums.values[i] = load_shared<T>(row + offsets_[i][0]);
       } else {
 #pragma unroll
@@ -55,11 +59,7 @@ class ColumnTaps {
     return sums;
   }
 
-  __device__ void average(RowSums<T, Taps>& sums, int row_divisor) const {
-#pragma unroll
-    for (int i = 0; i < kElements; ++i)
-      sums.values[i] = mean(sums.values[i], row_divisor * (divisors_ >> 8 * i & 0xff));
-  }
+  __device__ int divisor(int element) const { return divisors_ >> 8 * element & 0xff; }
 
   // An unused tap or row reads the zero that follows the source, since a weight of zero would spread a NaN.
   static constexpr unsigned kUnused = 1 << 30;
@@ -93,6 +93,7 @@ struct alignas(16) RowWindow {
   }
 
   __device__ static RowWindow load(unsigned address) {
+    static_assert(sizeof(RowWindow) == row_window_bytes(Taps));
     Pack<uint4, kPacks> packs;
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) packs.values[i] = load_shared<uint4>(address + i * kPackBytes);
@@ -105,18 +106,18 @@ struct alignas(16) RowWindow {
     for (int i = 0; i < kPacks; ++i) store_shared(address + i * kPackBytes, packs.values[i]);
   }
 
-  // `held` is a ring of resampled rows, whose entry `newest` is the window's last.
+  // `ring` holds the last resampled rows, and its entry `newest` is the window's last.
   template <class Sums>
-  __device__ Sums blend(const Sums (&held)[Taps], int newest) const {
+  __device__ Sums combine(const Sums (&ring)[Taps], int newest) const {
     if constexpr (Taps == 1) {
-      return held[0];
+      return ring[0];
     } else {
       Sums sums{};
 #pragma unroll
       for (int tap = 0; tap < Taps; ++tap) {
 #pragma unroll
         for (int i = 0; i < thread_elements(Taps); ++i) {
-          if (tap < count) sums.values[i] += weights[tap] * held[(newest + Taps - tap) % Taps].values[i];
+          if (tap < count) sums.values[i] += weights[tap] * ring[(newest + Taps - tap) % Taps].values[i];
         }
       }
       return sums;

@@ -17,22 +17,18 @@ __device__ __forceinline__ void prefetch_lines(const TileParams<Real>& p, const 
   const RowOffsets offset_of(p.source, tile, p.plan.source_is_flat);
 #pragma unroll 1
   for (int item = threadIdx.x; item < segments * tile.loaded_lines(); item += blockDim.x) {
-    int index = item;
-    const int offset = offset_of(segments_per_line.peel(index) * step);
+    const auto [segment, index] = unravel(item, segments_per_line);
     const SourceLine line = tile.shared.at<SourceLine>(0)[index];
-    const T* start = reinterpret_cast<const T*>(line.start) + offset;
-    const int row_stride = p.source.strides[kHeight], slice_stride = p.source.strides[kDepth];
+    const T* start = reinterpret_cast<const T*>(line.start) + offset_of(segment * step);
+    const auto* taps = tile.shared.at<SourceTap<Real>>(line.list);
 #pragma unroll 1
-    for (int slice = 0; slice < line.slices; ++slice, start += slice_stride) {
-#pragma unroll 1
-      for (int row = line.shared_rows; row < (RegisterRows == 0 ? line.rows : 1); ++row)
-        prefetch(start + row * row_stride);
-    }
+    for (int tap = line.shared_taps; tap < line.taps; ++tap)
+      prefetch(start + (sums_while_loading<RegisterRows>(p.plan) ? taps[tap].offset : 0));
   }
 }
 
-// A thread's share of a row: Packs accesses of Width elements, a whole number of lanes apart, which keeps
-// narrow accesses coalesced.
+// A thread's share of a row: Packs accesses of Width elements, interleaved with those of the other
+// threads on the row, so that narrow accesses coalesce.
 template <class T, int Width, int Packs>
 struct RowShare {
   Pack<T, Width> packs[Packs];
@@ -74,53 +70,41 @@ __device__ __forceinline__ void add_rows(Real* sums, const T* start, const int (
 
 template <int RegisterRows, class T, int Width, class Real>
 __device__ __forceinline__ void load_lines(const TileParams<Real>& p, const Tile& tile) {
-  constexpr int kElements = std::min<int>({4 * Width, 8, kPackBytes / sizeof(T)}), kPacks = kElements / Width;
+  constexpr int kMaxPacks = 4;  // each has its offsets in registers
+  constexpr int kElements = std::min(kMaxPacks * Width, widest_source_pack(sizeof(T))),
+                kPacks = kElements / Width;
   constexpr int kAhead = RegisterRows > 0 || kPacks > 2 ? 2 : 4;
-  const int lanes = ceil_div(tile.loaded_width, kElements), lines = tile.loaded_lines();
-  const SmallDivisor lanes_per_line(lanes);
-  const int line_step = max(1, lanes_per_line.divide(blockDim.x));
+  const int line_threads = ceil_div(tile.loaded_width, kElements), lines = tile.loaded_lines();
+  const SmallDivisor threads_per_line(line_threads);
+  const int line_step = max(1, threads_per_line.divide(blockDim.x));
   const RowOffsets offset_of(p.source, tile, p.plan.source_is_flat);
 #pragma unroll 1
-  for (int item = threadIdx.x; item < lanes * line_step; item += blockDim.x) {
-    int index = item;
-    const int lane = lanes_per_line.peel(index);
+  for (int item = threadIdx.x; item < line_threads * line_step; item += blockDim.x) {
+    const auto [in_line, first_line] = unravel(item, threads_per_line);
     // A pack past the row's end repeats the thread's first, which is simpler than leaving it out.
     int offsets[kPacks], cells[kPacks];
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) {
-      const int wanted = (i * lanes + lane) * Width,
-                element = wanted < tile.loaded_width ? wanted : lane * Width;
+      const int wanted = (i * line_threads + in_line) * Width,
+                element = wanted < tile.loaded_width ? wanted : in_line * Width;
       offsets[i] = offset_of(element) - (i > 0 ? offsets[0] : 0);
       cells[i] = skewed(element);
     }
 #pragma unroll 1
-    for (; index < lines; index += line_step) {
+    for (unsigned index = first_line; index < lines; index += line_step) {
       const SourceLine line = tile.shared.at<SourceLine>(0)[index];
       const T* start = advance(reinterpret_cast<const T*>(line.start), offsets[0]);
       Real sums[kElements] = {};
-      const auto *rows = tile.shared.at<SourceTap<Real>>(line.row_list),
-                 *slices = tile.shared.at<SourceTap<Real>>(line.slice_list);
-      if (RegisterRows == 0 && p.has_depth) {
-        // Slice by slice: the products of depth and height weights would not add up to exactly 1.
-#pragma unroll 1
-        for (int tap = 0; tap < line.slices; ++tap) {
-          Real slice_sums[kElements] = {};
-          add_rows<kAhead, Width>(slice_sums, advance(start, slices[tap].offset), offsets, rows, line.rows);
-          const Real weight = slices[tap].weight;
-#pragma unroll
-          for (int i = 0; i < kElements; ++i) sums[i] += weight * slice_sums[i];
-        }
-      } else if (RegisterRows == 0 || p.has_depth) {
-        add_rows<kAhead, Width>(sums, start, offsets, RegisterRows == 0 ? rows : slices,
-                                RegisterRows == 0 ? line.rows : line.slices);
+      if (sums_while_loading<RegisterRows>(p.plan)) {
+        add_rows<kAhead, Width>(sums, start, offsets, tile.shared.at<SourceTap<Real>>(line.list), line.taps);
       } else {
         RowShare<T, Width, kPacks> row;
         row.load(start, offsets);
 #pragma unroll
         for (int i = 0; i < kElements; ++i) sums[i] = widen<Real>(row.packs[i / Width], i % Width);
       }
-      Real* loaded =
-          tile.shared.at<Real>(p.plan.shared.loaded) + (index >> 3) * p.plan.shared.group_pitch + (index & 7);
+      Real* loaded = tile.shared.at<Real>(p.plan.shared.loaded) +
+                     index / kGroupLines * p.plan.shared.group_pitch + index % kGroupLines;
 #pragma unroll
       for (int i = 0; i < kElements; ++i) loaded[cells[i / Width] + i % Width * kColumnPitch] = sums[i];
     }

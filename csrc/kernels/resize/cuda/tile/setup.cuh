@@ -15,34 +15,16 @@ struct TileParams {
   Operand source, target;
   TapTable<Real> depth, height, width;
   TilePlan plan;
-  bool has_depth, averages;
+  bool averages;
+  bool balances_products;  // of depth and height weights
   int target_rows, target_columns;
-  int64_t pixel_channels, slabs;
-  Divisor<int> channel_tiles, column_tiles, row_tiles, row_list_taps, slice_list_taps;
-  Divisor<int64_t> target_slices, image_planes;
 };
 
-// A row or a slice of the source that is summed into a loaded line.
-template <class Real>
-struct alignas(2 * sizeof(Real)) SourceTap {
-  int offset;  // in elements from the line's start
-  Real weight;
-};
-
-struct alignas(16) SourceLine {
-  const char* start;
-  uint16_t row_list, slice_list;  // byte offsets of its taps in shared memory
-  uint8_t rows, slices;
-  uint16_t shared_rows;  // that the line before also reads
-};
-static_assert(sizeof(SourceLine) == kSourceLineBytes && kMaxTileTaps <= UINT8_MAX);
-
-// The resampled lines that make one target line, with the first RegisterRows weights.
-template <class Real, int RegisterRows>
-struct alignas(16) RowTaps {
-  Window lines;
-  Real weights[RegisterRows];
-};
+// Whether a loaded line is a sum of source rows, rather than one row as it is.
+template <int RegisterRows>
+__device__ __forceinline__ bool sums_while_loading(const TilePlan& plan) {
+  return RegisterRows == 0 || plan.has_depth;
+}
 
 struct Tile {
   int64_t first_slab, first_channel;
@@ -62,15 +44,16 @@ template <int RegisterRows, class Real>
 __device__ __forceinline__ Tile locate_tile(const TileParams<Real>& p) {
   const TileShape& shape = p.plan.shape;
   Tile tile;
-  int block = blockIdx.x;
-  tile.first_channel = int64_t{p.channel_tiles.peel(block)} * shape.channels;
-  tile.first_column = p.column_tiles.peel(block) * shape.columns;
-  tile.first_row = p.row_tiles.peel(block) * shape.rows;
-  tile.first_slab = int64_t{block} * shape.slabs;
-  tile.channels = min(int64_t{shape.channels}, p.pixel_channels - tile.first_channel);
+  const auto [channel_tile, column_tile, row_tile, slab_tile] =
+      unravel(blockIdx.x, p.plan.channel_tiles, p.plan.column_tiles, p.plan.row_tiles);
+  tile.first_channel = int64_t{channel_tile} * shape.channels;
+  tile.first_column = column_tile * shape.columns;
+  tile.first_row = row_tile * shape.rows;
+  tile.first_slab = int64_t{slab_tile} * shape.slabs;
+  tile.channels = min(int64_t{shape.channels}, p.plan.pixel_channels - tile.first_channel);
   tile.columns = min(shape.columns, p.target_columns - tile.first_column);
   tile.rows = min(shape.rows, p.target_rows - tile.first_row);
-  tile.slabs = min(int64_t{shape.slabs}, p.slabs - tile.first_slab);
+  tile.slabs = min(int64_t{shape.slabs}, p.plan.slabs - tile.first_slab);
 
   const Window columns = covered_by(p.width, tile.first_column, tile.columns);
   tile.first_source_column = columns.first;
@@ -88,19 +71,17 @@ struct Slab {
   int slice;
 
   __device__ char* address(const Operand& operand, int z, int y, int x) const {
-    const int64_t offset = image * operand.batch_stride + channel * operand.channel_stride +
-                           z * operand.strides[kDepth] + y * operand.strides[kHeight] +
-                           x * operand.strides[kWidth];
-    return static_cast<char*>(operand.data) + offset * operand.element_bytes;
+    return static_cast<char*>(operand.data) + operand.offset(image, channel, z, y, x) * operand.element_bytes;
   }
 };
 
 template <class Real>
 __device__ __forceinline__ Slab locate_slab(const TileParams<Real>& p, const Tile& tile, int slab) {
-  int64_t index = tile.first_slab + slab;
-  const int slice = p.target_slices.value() > 1 ? p.target_slices.peel(index) : 0;
-  const int64_t channel = p.image_planes.peel(index);
-  return {index, channel + tile.first_channel, slice};
+  const int64_t index = tile.first_slab + slab;
+  const auto [slice, plane] = p.plan.target_slices.value() > 1 ? unravel(index, p.plan.target_slices)
+                                                               : std::make_tuple(int64_t{0}, index);
+  const auto [channel, image] = unravel(plane, p.plan.image_planes);
+  return {image, channel + tile.first_channel, static_cast<int>(slice)};
 }
 
 // The height taps that are summed while loading: none if rows grow.
@@ -115,49 +96,71 @@ template <int RegisterRows, class Real>
 __device__ __forceinline__ void describe_source_lines(const TileParams<Real>& p, const Tile& tile) {
   const SmallDivisor rows_per_slab(tile.loaded_rows);
   for (int line = threadIdx.x; line < tile.loaded_lines(); line += blockDim.x) {
-    int slab = line;
-    const int row = rows_per_slab.peel(slab);
+    const auto [row, slab] = unravel(line, rows_per_slab);
     const Slab place = locate_slab(p, tile, slab);
-    const Window slices = p.has_depth ? window_of(p.depth, place.slice) : Window{place.slice, 1};
+    const Window slices = p.plan.has_depth ? window_of(p.depth, place.slice) : Window{place.slice, 1};
     const Window rows = loaded_rows_of<RegisterRows>(p, tile, row);
-    const int shared_rows = RegisterRows == 0 && row > 0
-                                ? max(0, loaded_rows_of<RegisterRows>(p, tile, row - 1).end() - rows.first)
-                                : 0;
+    int shared_taps = 0;
+    if (RegisterRows == 0 && row > 0 && !p.plan.has_depth)
+      shared_taps = max(0, loaded_rows_of<RegisterRows>(p, tile, row - 1).end() - rows.first);
+    const int list = RegisterRows > 0 ? slab : p.plan.has_depth ? line : row;
     const char* start = place.address(p.source, slices.first, rows.first, tile.first_source_column);
-    constexpr int kTapBytes = sizeof(SourceTap<Real>);
     tile.shared.at<SourceLine>(0)[line] = {
         start - tile.lead * p.source.element_bytes,
-        static_cast<uint16_t>(p.plan.shared.height_lists + row * p.plan.row_list_taps * kTapBytes),
-        static_cast<uint16_t>(p.plan.shared.depth_lists + slab * p.plan.slice_list_taps * kTapBytes),
-        static_cast<uint8_t>(rows.count),
-        static_cast<uint8_t>(slices.count),
-        static_cast<uint16_t>(shared_rows)};
+        static_cast<uint16_t>(p.plan.shared.source_taps +
+                              list * p.plan.list_taps.value() * sizeof(SourceTap<Real>)),
+        static_cast<uint16_t>(slices.count * rows.count), static_cast<uint16_t>(shared_taps),
+        static_cast<uint16_t>(p.depth.divisor(slices.count) * p.height.divisor(rows.count))};
   }
 }
 
-// Writes the taps of `lists` targets, `room` entries each. target_of(list) names them.
-template <class Real, class TargetOf>
-__device__ __forceinline__ void list_taps(SourceTap<Real>* entries, int lists, Divisor<int> room,
-                                          const TapTable<Real>& table, int stride, TargetOf target_of) {
-  // The first warp is busy with the source lines, so it comes last.
-  int item = threadIdx.x >= kWarpSize ? threadIdx.x - kWarpSize : threadIdx.x + blockDim.x - kWarpSize;
-  for (; item < lists * room.value(); item += blockDim.x) {
-    int list = item;
-    const int tap = room.peel(list), target = target_of(list);
-    if (tap < window_of(table, target).count) entries[item] = {tap * stride, weight_of(table, target, tap)};
-  }
+// The product of a depth and a height weight, as the step between two rounded running totals. Such products
+// add up to exactly 1 if the weights do, which plain products do not.
+template <class Real>
+__device__ __forceinline__ Real balanced_product(const TileParams<Real>& p, int slice, int slice_tap, int row,
+                                                 int row_tap) {
+  Real slices_before = 0, rows_before = 0;
+#pragma unroll 1
+  for (int tap = 0; tap < slice_tap; ++tap) slices_before += weight_of(p.depth, slice, tap);
+#pragma unroll 1
+  for (int tap = 0; tap < row_tap; ++tap) rows_before += weight_of(p.height, row, tap);
+  const auto running_total = [&](Real rows) {
+    constexpr Real kUnit = std::numeric_limits<Real>::epsilon();
+    return rint(fma(weight_of(p.depth, slice, slice_tap), rows, slices_before) / kUnit) * kUnit;
+  };
+  return running_total(rows_before + weight_of(p.height, row, row_tap)) - running_total(rows_before);
 }
 
-// One list of height taps for each row, unless rows grow, and one of depth taps for each slab.
+// Lines share a list of taps if they differ only in their plane, or, when rows grow, only in their row.
 template <int RegisterRows, class Real>
 __device__ __forceinline__ void list_source_taps(const TileParams<Real>& p, const Tile& tile) {
-  if (RegisterRows == 0) {
-    list_taps(tile.shared.at<SourceTap<Real>>(p.plan.shared.height_lists), tile.rows, p.row_list_taps,
-              p.height, p.source.strides[kHeight], [&](int row) { return tile.first_row + row; });
-  }
-  if (p.has_depth) {
-    list_taps(tile.shared.at<SourceTap<Real>>(p.plan.shared.depth_lists), tile.slabs, p.slice_list_taps,
-              p.depth, p.source.strides[kDepth], [&](int slab) { return locate_slab(p, tile, slab).slice; });
+  const bool has_depth = p.plan.has_depth;
+  const int lists = RegisterRows > 0 ? tile.slabs : has_depth ? tile.loaded_lines() : tile.rows;
+  const int row_stride = p.source.strides[kHeight], slice_stride = p.source.strides[kDepth];
+  SourceTap<Real>* const entries = tile.shared.at<SourceTap<Real>>(p.plan.shared.source_taps);
+  // The first warp is busy with the source lines, so it comes last.
+  int item = threadIdx.x >= kWarpSize ? threadIdx.x - kWarpSize : threadIdx.x + blockDim.x - kWarpSize;
+  for (; item < lists * p.plan.list_taps.value(); item += blockDim.x) {
+    const auto [tap, list] = unravel(item, p.plan.list_taps);
+    if constexpr (RegisterRows > 0) {
+      const int slice = locate_slab(p, tile, list).slice;
+      if (tap < window_of(p.depth, slice).count)
+        entries[item] = {tap * slice_stride, weight_of(p.depth, slice, tap)};
+    } else if (!has_depth) {
+      const int row = tile.first_row + list;
+      if (tap < window_of(p.height, row).count)
+        entries[item] = {tap * row_stride, weight_of(p.height, row, tap)};
+    } else {
+      const auto [own_row, slab] = unravel(list, SmallDivisor(tile.rows));
+      const int row = tile.first_row + own_row, slice = locate_slab(p, tile, slab).slice;
+      const int rows = window_of(p.height, row).count;
+      if (tap >= rows * window_of(p.depth, slice).count) continue;
+      const auto [row_tap, slice_tap] = unravel(tap, SmallDivisor(rows));
+      entries[item] = {slice_tap * slice_stride + row_tap * row_stride,
+                       p.balances_products
+                           ? balanced_product(p, slice, slice_tap, row, row_tap)
+                           : weight_of(p.depth, slice, slice_tap) * weight_of(p.height, row, row_tap)};
+    }
   }
 }
 
@@ -166,8 +169,7 @@ __device__ __forceinline__ void describe_target_lines(const TileParams<Real>& p,
   const SmallDivisor rows_per_slab(tile.rows);
   // From the last thread down, so that other warps describe the source lines meanwhile.
   for (int line = blockDim.x - 1 - threadIdx.x; line < tile.target_lines(); line += blockDim.x) {
-    int slab = line;
-    const int row = rows_per_slab.peel(slab);
+    const auto [row, slab] = unravel(line, rows_per_slab);
     const Slab place = locate_slab(p, tile, slab);
     tile.shared.at<char*>(p.plan.shared.target_lines)[line] =
         place.address(p.target, place.slice, tile.first_row + row, tile.first_column);
@@ -195,8 +197,8 @@ class RowOffsets {
 
   __device__ int operator()(int index) const {
     if (flat_) return index;
-    const int channel = SmallDivisor(channels_).peel(index);
-    return index * static_cast<int>(operand_.strides[kWidth]) +
+    const auto [channel, column] = unravel(index, SmallDivisor(channels_));
+    return column * static_cast<int>(operand_.strides[kWidth]) +
            channel * static_cast<int>(operand_.channel_stride);
   }
 

@@ -1,270 +1,326 @@
 #include "kernels/resize/cuda/tile/tile_plan.h"
 
-#include <numeric>
 #include <stdexcept>
-
-#include "kernels/common/cuda/context.h"
-#include "kernels/common/pack.h"
-#include "kernels/resize/cuda/tuning.h"
+#include <utility>
 
 namespace indexops::resize {
+
 namespace {
 
-constexpr int kMaxWholeChannels = 160;
-constexpr int kMaxTileColumns = 2048;
+// What the lists and tables in shared memory have room for.
+constexpr int kMaxLineTaps = 320;  // depth taps times height taps
+constexpr int kMaxTileRows = 256, kMaxTileLines = 1024, kMaxRowElements = 2048;
+static_assert(kMaxLineTaps <= UINT16_MAX && kMaxSharedBytes <= UINT16_MAX);
+
+constexpr int kChannelMultiple = 8;  // pixels that are cut here keep the widest loads
+constexpr int kMaxWholeChannels =
+    160;                             // others stay whole up to this, since a flat row is still read in packs
+constexpr int kMaxThinChannels = 8;  // divides the two kinds of pixel in the tuning table
+constexpr int kMinCutChannels = 32;  // a tile that is too large loses columns before it has fewer channels
+constexpr int kSectorElements = 16, kStoreElements = 4;
+constexpr int kColumnsPerHalo =
+    4;  // neighbouring tiles both load the halo, so a tile is this many times as wide
+
+constexpr int kWantedBlocksPerMultiprocessor = 8;  // two waves, so that the last one is a small share
+constexpr int kScarceBlocksPerMultiprocessor =
+    2;                                  // below this, tiles are halved even if that leaves groups unfilled
+constexpr int kMinReadsPerThread = 64;  // but not if a thread would have too little to do
 
 // Sources read per target: a shrink without antialias skips some.
 double reads_per_target(const AxisMap& map) {
   return std::min<double>(map.sources_per_target(), map.usual_taps());
 }
 
-// Blending rows from registers pays if it ends in wide stores, or spares many width taps.
-bool should_hold_rows(const Problem& problem) {
-  const int64_t channels = problem.has_channels_inside(problem.target) ? problem.channels : 1;
-  const bool stores_packs = problem.axes[kWidth].target_size() * channels % 4 == 0 &&
-                            (channels <= kMaxWholeChannels || channels % 4 == 0);
+// Combining rows last, from registers, pays if it ends in wide stores or spares many width taps.
+bool keeps_rows_in_registers(const Problem& problem) {
+  constexpr double kMinGrowth = 1.2, kMinSparedTaps = 12;
+  const int64_t channels = problem.pixel_channels();
+  const bool stores_packs = problem.axes[kWidth].target_size() * channels % kStoreElements == 0 &&
+                            (channels <= kMaxWholeChannels || channels % kStoreElements == 0);
   const double growth = 1 / problem.axes[kHeight].sources_per_target();
-  return growth > 1.2 && (stores_packs || growth * problem.axes[kWidth].usual_taps() >= 12);
+  return growth > kMinGrowth &&
+         (stores_packs || growth * problem.axes[kWidth].usual_taps() >= kMinSparedTaps);
 }
 
+TileRegime regime_of(const Problem& problem) {
+  constexpr double kMinSharedReads = 1.5;  // of each source row
+  constexpr int kMinManyTaps = 7;          // a bilinear gradient at twice the size has fewer
+  const AxisMap& height = problem.axes[kHeight];
+  if (keeps_rows_in_registers(problem)) return kGrowingRows;
+  if (height.usual_taps() < kMinSharedReads * height.sources_per_target()) return kSeparateRows;
+  return problem.axes[kDepth].usual_taps() * height.usual_taps() >= kMinManyTaps ? kManySharedRows
+                                                                                 : kFewSharedRows;
+}
+
+const TileTuning& tuning_for(const Problem& problem, const Tuning& tuning) {
+  const Operand& larger = problem.shrinks() ? problem.source : problem.target;
+  const bool has_wide_pixels = problem.has_channels_inside(larger) && problem.channels > kMaxThinChannels;
+  return tuning.tile[regime_of(problem) * 4 + (larger.element_bytes <= 2) * 2 + has_wide_pixels];
+}
+
+template <class Real>
+int row_taps_bytes(int register_rows) {
+  return register_rows == 2 ? sizeof(RowTaps<Real, 2>) : sizeof(RowTaps<Real, 4>);
+}
+
+// Holds what follows from the problem alone. Each step takes a shape and returns a better one.
 class Planner {
  public:
-  Planner(const Problem& problem, const TileTuning& tuning)
-      : problem_(problem), tuning_(tuning), height_(problem.axes[kHeight]), width_(problem.axes[kWidth]) {
-    const bool holds_rows = should_hold_rows(problem);
-    plan_.register_rows = !holds_rows ? 0 : height_.usual_taps() <= 2 ? 2 : 4;
-    // Follow the layout of the side that is accessed in packs; the other side takes any strides.
-    const bool source_leads = !holds_rows && problem.shrinks();
-    plan_.channels_inside =
-        problem.has_channels_inside(source_leads ? problem.source : problem.target) &&
-        std::max(problem.source.channel_stride, problem.target.channel_stride) <= kMaxChannelStride;
-    slabs_ =
-        problem.batch * (plan_.channels_inside ? 1 : problem.channels) * problem.axes[kDepth].target_size();
-    plan_.threads = tuning.threads;
-    const AxisMap& depth = problem.axes[kDepth];
-    plan_.row_list_taps = holds_rows ? 0 : round_up(height_.max_taps(), 2);
-    plan_.slice_list_taps = depth.is_identity() ? 0 : round_up(depth.max_taps(), 2);
-  }
+  Planner(const Problem& problem, const Machine& machine)
+      : problem_(problem),
+        tuning_(tuning_for(problem, machine.tuning)),
+        multiprocessors_(machine.device.multiprocessors),
+        depth_(problem.axes[kDepth]),
+        height_(problem.axes[kHeight]),
+        width_(problem.axes[kWidth]),
+        register_rows_(!keeps_rows_in_registers(problem) ? 0
+                       : height_.usual_taps() <= 2       ? 2
+                                                         : 4),
+        list_taps_(round_up(depth_.max_taps() * (register_rows_ ? 1 : height_.max_taps()), 2)),
+        channels_inside_(follows_channels_inside()),
+        pixel_channels_(channels_inside_ ? problem.channels : 1),
+        slabs_(problem.batch * (problem.channels / pixel_channels_) * depth_.target_size()) {}
 
-  TilePlan plan() {
-    choose_row(tuning_.row_elements);
-    choose_lines(wanted_lines());
-    spread_out();
-    shrink_to_fit();
-    return plan_;
+  TilePlan plan() const {
+    const TileShape row = first_row();
+    TileShape shape = spread_over_the_card(with_lines(row, wanted_lines(row)));
+    // First fewer lines, to fit the tuned share of shared memory. Then anything, to fit at all.
+    const int preferred_bytes = std::min(kMaxSharedBytes, tuning_.threads * tuning_.shared_bytes_per_thread);
+    for (int64_t lines = shape.slabs * shape.rows;;) {
+      const int bytes = shared_layout(shape).total;
+      if (bytes > preferred_bytes && lines > 1 && loaded_lines(shape) > kGroupLines) {
+        lines = std::max<int64_t>(1, std::min(lines * 7 / 8, lines * preferred_bytes / bytes));
+        shape = with_lines(shape, lines);
+      } else if (bytes > kMaxSharedBytes) {
+        shape = halved(shape);
+      } else {
+        return plan_for(shape);
+      }
+    }
   }
 
  private:
-  // The channels and columns of a tile, for about `elements` on the wider side.
-  void choose_row(int elements) {
-    TileShape& shape = plan_.shape;
-    shape.channels = 1;
-    if (plan_.channels_inside) {
-      // Pixels that cannot be cut on pack boundaries stay whole for longer: a flat row is still read in
-      // packs.
-      const bool cuts_cleanly = problem_.channels % 8 == 0;
-      const int limit = cuts_cleanly ? tuning_.channels : kMaxWholeChannels;
-      shape.channels = problem_.channels <= limit
-                           ? problem_.channels
-                           : round_up(even_part(problem_.channels, tuning_.channels), 8);
-    }
-    const double step = width_.sources_per_target();
-    // Neighbouring tiles both load the sources that their windows share, so a tile is several times that
-    // wide.
-    const double shared_columns = std::max(0.0, width_.usual_taps() - step) / step;
-    const double columns = std::max(elements / (shape.channels * std::max(step, 1.0)),
-                                    std::min(4 * shared_columns, 4 / std::min(step, 1.0)));
-    set_columns(std::clamp<int64_t>(std::min<double>(columns, kMaxTileColumns / shape.channels), 1,
-                                    width_.target_size()));
+  // Follow the layout of the side that is accessed in packs; the other side takes any strides.
+  bool follows_channels_inside() const {
+    const Operand &source = problem_.source, &target = problem_.target;
+    return problem_.has_channels_inside(!register_rows_ && problem_.shrinks() ? source : target) &&
+           std::max(source.channel_stride, target.channel_stride) <= kMaxChannelStride;
   }
 
-  void set_columns(int64_t limit) {
-    limit = std::clamp<int64_t>(kMaxRowOffset / problem_.target.strides[kWidth], 1, limit);
-    // Tiles start on a sector boundary where that costs little, and on a pack boundary if they can.
-    const int sector = 16 / std::gcd(plan_.shape.channels, 16), pack = 4 / std::gcd(plan_.shape.channels, 4);
-    const int multiple = limit >= 2 * sector ? sector : limit >= pack ? pack : 1;
-    const int64_t columns = round_up(even_part(width_.target_size(), limit), multiple);
-    plan_.shape.columns = std::min<int64_t>(columns, width_.target_size());
+  // A tile of one line.
+  TileShape first_row() const {
+    const int whole = pixel_channels_ % kChannelMultiple == 0 ? tuning_.channels : kMaxWholeChannels;
+    const int channels = pixel_channels_ <= whole
+                             ? pixel_channels_
+                             : round_up(even_part(pixel_channels_, tuning_.channels), kChannelMultiple);
+    const double step = width_.sources_per_target(), halo = std::max(0.0, width_.usual_taps() - step) / step;
+    const double columns = std::max(tuning_.row_elements / (channels * std::max(step, 1.0)),
+                                    kColumnsPerHalo * std::min(halo, 1 / std::min(step, 1.0)));
+    return with_columns(
+        {1, 1, 1, channels},
+        std::clamp<int64_t>(std::min<double>(columns, kMaxRowElements / channels), 1, width_.target_size()));
+  }
+
+  // Tiles start on a sector boundary where that costs little, and on a pack boundary if they can.
+  TileShape with_columns(TileShape shape, int64_t most) const {
+    most = std::clamp<int64_t>(kMaxRowOffset / problem_.target.strides[kWidth], 1, most);
+    const int sector = kSectorElements / std::gcd(shape.channels, kSectorElements);
+    const int pack = kStoreElements / std::gcd(shape.channels, kStoreElements);
+    const int multiple = most >= 2 * sector ? sector : most >= pack ? pack : 1;
+    shape.columns =
+        std::min<int64_t>(round_up(even_part(width_.target_size(), most), multiple), width_.target_size());
+    return shape;
   }
 
   // Source elements per target element.
   double reads() const {
-    return width_.sources_per_target() * reads_per_target(height_) * reads_per_target(problem_.axes[kDepth]);
+    return width_.sources_per_target() * reads_per_target(height_) * reads_per_target(depth_);
   }
 
-  int64_t wanted_lines() const {
-    const TileShape& shape = plan_.shape;
-    const double line_bytes = shape.columns * shape.channels *
+  int64_t tiles_in_a_row(TileShape shape) const {
+    return ceil_div(width_.target_size(), shape.columns) * ceil_div(pixel_channels_, shape.channels);
+  }
+
+  int64_t blocks(TileShape shape) const {
+    return ceil_div(slabs_, shape.slabs) * ceil_div(height_.target_size(), shape.rows) *
+           tiles_in_a_row(shape);
+  }
+
+  int64_t wanted_lines(TileShape row) const {
+    const double line_bytes = row.columns * row.channels *
                               (problem_.target.element_bytes + reads() * problem_.source.element_bytes);
     const double for_traffic = tuning_.threads * tuning_.bytes_per_thread / line_bytes;
-    const double row_tiles = static_cast<double>(ceil_div(width_.target_size(), shape.columns)) *
-                             (plan_.channels_inside ? ceil_div(problem_.channels, shape.channels) : 1);
-    const double for_occupancy = row_tiles * slabs_ * height_.target_size() / kMinBlocks;
-    return static_cast<int64_t>(std::clamp(std::min(for_traffic, for_occupancy), 1.0, 1024.0));
+    const double for_occupancy = static_cast<double>(tiles_in_a_row(row)) * slabs_ * height_.target_size() /
+                                 (kWantedBlocksPerMultiprocessor * multiprocessors_);
+    return std::clamp<double>(std::min(for_traffic, for_occupancy), 1, kMaxTileLines);
   }
 
-  // The slabs and rows of a tile of about `lines` target lines, such that the loaded lines fill their groups.
-  void choose_lines(int64_t lines) {
-    TileShape& shape = plan_.shape;
+  // About `lines` target lines, such that the loaded lines fill their groups.
+  TileShape with_lines(TileShape shape, int64_t lines) const {
     const int height = height_.target_size();
     const auto whole_groups = [](int64_t count) {
       return std::max<int64_t>(1, (count + kGroupLines / 2) / kGroupLines) * kGroupLines;
     };
+    if (!register_rows_) lines = whole_groups(lines);
     int64_t rows = std::min<int64_t>(lines, kMaxTileRows);
-    if (plan_.register_rows == 0) {
-      rows = lines = whole_groups(lines);
-      rows = std::min<int64_t>(rows, kMaxTileRows);
-    } else if (rows < height) {
+    if (register_rows_ && rows < height) {
       const int spare = whole_groups(height_.span(rows)) - height_.span(rows);
       rows += static_cast<int>(std::floor(spare / height_.sources_per_target()));
       rows = std::clamp<int64_t>(rows, 1, std::min<int64_t>(2 * lines, kMaxTileRows));
     }
     shape.rows = even_part(height, rows);
-    if (plan_.register_rows == 0) shape.rows = std::min<int64_t>(round_up(shape.rows, kGroupLines), height);
+    if (!register_rows_) shape.rows = std::min<int64_t>(round_up(shape.rows, kGroupLines), height);
     shape.slabs = shape.rows == height ? std::clamp<int64_t>(lines / height, 1, slabs_) : 1;
+    return shape;
   }
 
-  int64_t blocks() const {
-    const TileShape& shape = plan_.shape;
-    return ceil_div(slabs_, shape.slabs) * ceil_div(height_.target_size(), shape.rows) *
-           ceil_div(width_.target_size(), shape.columns) *
-           (plan_.channels_inside ? ceil_div(problem_.channels, shape.channels) : 1);
-  }
-
-  // Few targets with long windows would leave most of the card idle, so they give up their whole groups.
-  void spread_out() {
-    TileShape& shape = plan_.shape;
-    while (blocks() < kScarceBlocks && shape.slabs * shape.rows > 1 &&
+  // Halves the tile while there are too few blocks to fill the GPU, as with few targets and long windows.
+  TileShape spread_over_the_card(TileShape shape) const {
+    while (blocks(shape) < kScarceBlocksPerMultiprocessor * multiprocessors_ &&
+           shape.slabs * shape.rows > 1 &&
            reads() * shape.slabs * shape.rows * shape.columns * shape.channels >
-               kPlentyOfReads * plan_.threads) {
+               kMinReadsPerThread * tuning_.threads) {
       int& lines = shape.slabs > 1 ? shape.slabs : shape.rows;
       lines = ceil_div(lines, 2);
     }
+    return shape;
   }
 
-  void shrink_to_fit() {
-    TileShape& shape = plan_.shape;
-    const int preferred = std::min(kMaxSharedBytes, tuning_.threads * tuning_.shared_bytes_per_thread);
-    for (int64_t lines = shape.slabs * shape.rows;;) {
-      choose_accesses();
-      lay_out_shared();
-      const int total = plan_.shared.total;
-      if (total <= preferred) return;
-      if (lines > 1 && loaded_lines() > kGroupLines) {
-        lines = std::max<int64_t>(1, std::min(lines * 7 / 8, lines * preferred / total));
-        choose_lines(lines);
-      } else if (total <= kMaxSharedBytes) {
-        return;
-      } else if (shape.channels > 32 || (shape.columns == 1 && shape.channels > 1)) {
-        shape.channels = shape.channels > 16 ? round_up(shape.channels / 2, 8) : shape.channels / 2;
-      } else if (shape.columns > 1) {
-        const int before = shape.columns;
-        set_columns(before / 2);
-        if (shape.columns >= before) shape.columns = before / 2;
-      } else if (shape.slabs * shape.rows > 1) {
-        shape.slabs = 1;
-        shape.rows = ceil_div(shape.rows, 2);
-      } else {
-        throw std::logic_error("interpolate: the windows of a single target do not fit a tile");
-      }
+  TileShape halved(TileShape shape) const {
+    if (shape.channels > kMinCutChannels || (shape.columns == 1 && shape.channels > 1)) {
+      shape.channels = shape.channels > 2 * kChannelMultiple ? round_up(shape.channels / 2, kChannelMultiple)
+                                                             : shape.channels / 2;
+    } else if (shape.columns > 1) {
+      const int aligned = with_columns(shape, shape.columns / 2).columns;
+      shape.columns = aligned < shape.columns ? aligned : shape.columns / 2;
+    } else if (shape.slabs * shape.rows > 1) {
+      shape = {1, ceil_div(shape.rows, 2), 1, 1};
+    } else {
+      throw std::logic_error("interpolate: the windows of a single target do not fit a tile");
     }
+    return shape;
   }
 
-  int loaded_lines() const {
-    return plan_.shape.slabs * (plan_.register_rows ? height_.span(plan_.shape.rows) : plan_.shape.rows);
+  int loaded_lines(TileShape shape) const {
+    return shape.slabs * (register_rows_ ? height_.span(shape.rows) : shape.rows);
   }
 
-  bool is_flat(const Operand& operand) const {
-    if (!plan_.channels_inside) return operand.strides[kWidth] == 1;
+  bool is_flat(const Operand& operand, TileShape shape) const {
+    if (!channels_inside_) return operand.strides[kWidth] == 1;
     return operand.channel_stride == 1 && operand.strides[kWidth] == problem_.channels &&
-           plan_.shape.channels == problem_.channels;
+           shape.channels == problem_.channels;
   }
 
   // The widest pack, up to `limit`, that is aligned in every row and never crosses a gap or the row's end.
-  int widest_pack(const Operand& operand, int columns, int limit) const {
+  int aligned_pack(const Operand& operand, TileShape shape, int columns, int limit) const {
     const int pack =
         common_alignment(limit, address_of(operand.data) / operand.element_bytes, operand.batch_stride,
                          operand.strides[kDepth], operand.strides[kHeight]);
-    if (is_flat(operand)) {
-      return common_alignment(pack, int64_t{columns} * plan_.shape.channels,
-                              plan_.channels_inside ? 0 : operand.channel_stride);
-    }
-    if (!plan_.channels_inside || operand.channel_stride != 1) return 1;
-    return common_alignment(pack, problem_.channels, plan_.shape.channels, operand.strides[kWidth]);
+    if (is_flat(operand, shape))
+      return common_alignment(pack, int64_t{columns} * shape.channels,
+                              channels_inside_ ? 0 : operand.channel_stride);
+    if (!channels_inside_ || operand.channel_stride != 1) return 1;
+    return common_alignment(pack, problem_.channels, shape.channels, operand.strides[kWidth]);
   }
 
-  void choose_accesses() {
-    const TileShape& shape = plan_.shape;
-    const Operand &source = problem_.source, &target = problem_.target;
-    plan_.source_is_flat = is_flat(source);
-    plan_.target_is_flat = is_flat(target);
-    const int widest = std::min(8, kPackBytes / source.element_bytes);
-    plan_.source_pack = widest_pack(source, width_.source_size(), widest);
-    if (plan_.source_pack < widest)
-      plan_.source_pack = std::min(plan_.source_pack, source.element_bytes <= 2 ? 2 : 1);
-    const bool whole_rows = shape.columns == width_.target_size();
-    plan_.target_pack =
-        common_alignment(widest_pack(target, width_.target_size(), problem_.is_double() ? 2 : 4),
-                         whole_rows ? 0 : shape.columns * shape.channels);
-    const bool has_runs = plan_.source_is_flat || (plan_.channels_inside && source.channel_stride == 1);
-    plan_.prefetch_step = has_runs ? tuning_.prefetch_bytes / source.element_bytes : 0;
+  int source_pack(TileShape shape) const {
+    const int element = problem_.source.element_bytes, widest = widest_source_pack(element);
+    const int pack = aligned_pack(problem_.source, shape, width_.source_size(), widest);
+    return pack == widest ? pack : std::min(pack, narrower_source_pack(element));
   }
 
-  void lay_out_shared() {
-    const TileShape& shape = plan_.shape;
-    SharedLayout& shared = plan_.shared;
-    const int sum_bytes = problem_.is_double() ? 8 : 4;
-    const int target_lines = shape.slabs * shape.rows, target_width = shape.columns * shape.channels;
-    const int padded_lines = round_up(loaded_lines(), kGroupLines);
+  int target_pack(TileShape shape) const {
+    const int columns = width_.target_size();
+    const int pack =
+        aligned_pack(problem_.target, shape, columns, widest_target_pack(problem_.target.element_bytes));
+    return common_alignment(pack, shape.columns == columns ? 0 : shape.columns * shape.channels);
+  }
+
+  SharedLayout shared_layout(TileShape shape) const {
+    return problem_.is_double() ? shared_layout_for<double>(shape) : shared_layout_for<float>(shape);
+  }
+
+  template <class Real>
+  SharedLayout shared_layout_for(TileShape shape) const {
+    SharedLayout shared{};
+    const int lines = loaded_lines(shape), target_lines = shape.slabs * shape.rows, pack = source_pack(shape);
+    const int64_t groups = ceil_div(lines, kGroupLines);
     // A row starts up to one pack early, so that its packs are aligned.
-    const int lead = shape.channels % plan_.source_pack == 0 ? 0 : plan_.source_pack - 1;
+    const int lead = shape.channels % pack == 0 ? 0 : pack - 1;
     const int64_t loaded_width = std::min(int64_t{width_.span(shape.columns)} * shape.channels + lead,
                                           int64_t{width_.source_size()} * shape.channels);
-    shared.group_pitch =
-        skewed(std::min<int64_t>(round_up(loaded_width, plan_.source_pack), kMaxSharedBytes));
-    shared.resampled_pitch = round_up(target_width, 4);
+    shared.group_pitch = skewed(std::min<int64_t>(round_up(loaded_width, pack), kMaxSharedBytes));
+    shared.resampled_pitch = round_up(shape.columns * shape.channels, kStoreElements);
 
-    int64_t end = int64_t{loaded_lines()} * kSourceLineBytes;
+    int64_t end = int64_t{lines} * sizeof(SourceLine);
     const auto take = [&](int64_t bytes) {
-      const int64_t start = end;
-      end = round_up(start + bytes, 16);
-      return static_cast<int>(start);
+      return static_cast<int>(std::exchange(end, round_up(end + bytes, kPackBytes)));
     };
-    const int64_t loaded_bytes = int64_t{padded_lines} / kGroupLines * shared.group_pitch * sum_bytes;
-    const int tap_bytes = 2 * sum_bytes;
-    shared.height_lists = take(int64_t{shape.rows} * plan_.row_list_taps * tap_bytes);
-    shared.depth_lists =
-        take((int64_t{shape.slabs} * plan_.slice_list_taps + 2) * tap_bytes);  // read four at a time
+    const int64_t lists = depth_.is_identity() ? (register_rows_ ? 0 : shape.rows)
+                          : register_rows_     ? shape.slabs
+                                               : target_lines;
+    shared.source_taps =
+        take((lists * list_taps_ + 2) * sizeof(SourceTap<Real>));  // they are read four at a time
     shared.target_lines = take(round_up(target_lines, kGroupLines) * sizeof(void*));
-    if (plan_.register_rows) {
-      shared.row_taps = take(target_lines * round_up(8 + plan_.register_rows * sum_bytes, 16));
-      shared.resampled = take(int64_t{padded_lines} * shared.resampled_pitch * sum_bytes);
+    if (register_rows_) {
+      shared.row_taps = take(target_lines * row_taps_bytes<Real>(register_rows_));
+      shared.resampled = take(groups * kGroupLines * shared.resampled_pitch * sizeof(Real));
     }
-    shared.loaded = take(loaded_bytes);
+    shared.loaded = take(groups * shared.group_pitch * sizeof(Real));
     shared.total = std::min<int64_t>(end, INT32_MAX);
+    return shared;
+  }
+
+  TilePlan plan_for(TileShape shape) const {
+    const Operand& source = problem_.source;
+    TilePlan plan{};
+    plan.shape = shape;
+    plan.shared = shared_layout(shape);
+    plan.grid = {blocks(shape), tuning_.threads, plan.shared.total};
+    plan.tuning = tuning_.name;
+    plan.channels_inside = channels_inside_;
+    plan.has_depth = !depth_.is_identity();
+    plan.register_rows = register_rows_;
+    plan.source_is_flat = is_flat(source, shape);
+    plan.target_is_flat = is_flat(problem_.target, shape);
+    plan.source_pack = source_pack(shape);
+    plan.target_pack = target_pack(shape);
+    const bool reads_adjacent_elements =
+        plan.source_is_flat || (channels_inside_ && source.channel_stride == 1);
+    plan.prefetch_step = reads_adjacent_elements ? tuning_.prefetch_bytes / source.element_bytes : 0;
+    plan.list_taps = Divisor<int>(list_taps_);
+    plan.pixel_channels = pixel_channels_;
+    plan.slabs = slabs_;
+    plan.channel_tiles = Divisor<int>(ceil_div(pixel_channels_, shape.channels));
+    plan.column_tiles = Divisor<int>(ceil_div(width_.target_size(), shape.columns));
+    plan.row_tiles = Divisor<int>(ceil_div(height_.target_size(), shape.rows));
+    plan.target_slices = Divisor<int64_t>(depth_.target_size());
+    plan.image_planes = Divisor<int64_t>(problem_.channels / pixel_channels_);
+    return plan;
   }
 
   const Problem& problem_;
   const TileTuning& tuning_;
-  const AxisMap &height_, &width_;
-  int64_t slabs_;
-  TilePlan plan_{};
+  const int multiprocessors_;
+  const AxisMap &depth_, &height_, &width_;
+  const int register_rows_, list_taps_;
+  const bool channels_inside_;
+  const int64_t pixel_channels_, slabs_;
 };
 
 }  // namespace
 
-TilePlan plan_tiles(const Problem& problem) {
-  const AxisMap& height = problem.axes[kHeight];
-  const bool rows_overlap = height.usual_taps() >= 1.5 * height.sources_per_target();
-  const bool many_taps = problem.axes[kDepth].usual_taps() * height.usual_taps() >= 7;
-  const Regime regime = should_hold_rows(problem) ? kHeldRows
-                        : !rows_overlap           ? kSeparateRows
-                        : many_taps               ? kManySharedRows
-                                                  : kFewSharedRows;
-  const Operand& larger = problem.shrinks() ? problem.source : problem.target;
-  const bool narrow = larger.element_bytes <= 2,
-             wide_pixels = problem.has_channels_inside(larger) && problem.channels > 8;
-  return Planner(problem, kTileTunings[regime][narrow][wide_pixels]).plan();
+bool TilePlan::supports(const Problem& problem, Axis axis) {
+  const AxisMap& map = problem.axes[axis];
+  const int64_t taps = map.max_taps(), stride = problem.source.strides[axis];
+  if (!has_short_table(map)) return false;
+  if (axis == kWidth) return stride <= kMaxPixelStride;
+  if (axis == kDepth && taps > 1 && taps * problem.axes[kHeight].max_taps() > kMaxLineTaps) return false;
+  return (taps - 1) * stride <= kMaxRowOffset;
+}
+
+TilePlan TilePlan::make(const Problem& problem, const Machine& machine) {
+  return Planner(problem, machine).plan();
 }
 
 }  // namespace indexops::resize

@@ -1,0 +1,53 @@
+// The scan and the walk on the CPU.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "kernels/common/cpu.h"
+#include "kernels/mask/bitmap.h"
+
+namespace indexops::mask {
+
+constexpr int kWordBits = 64;
+constexpr int kChunkWords = 64;
+constexpr int kChunkElements = kChunkWords * kWordBits;
+constexpr int64_t kGrainChunks = cpu::kGrainElements / kChunkElements;
+
+class HostBitmap {
+ public:
+  explicit HostBitmap(const Input& input);
+
+  int64_t count() const { return starts_.back(); }
+
+  // Calls write(HitList), on several threads, for the first `limit` hits.
+  template <class Writer>
+  void walk(int64_t limit, Writer write) const {
+    cpu::parallel_for(starts_.size() - 1, kGrainChunks, [&](int64_t begin, int64_t end) {
+      cpu::vectorized([&] {
+        uint16_t offsets[kChunkElements];
+        for (int64_t chunk = begin; chunk < end && starts_[chunk] < limit; ++chunk) {
+          const int count = std::min<int64_t>(list_hits(chunk, offsets), limit - starts_[chunk]);
+          write(HitList{offsets, count, chunk * kChunkElements, starts_[chunk]});
+        }
+      });
+    });
+  }
+
+ private:
+  int list_hits(int64_t chunk, uint16_t* offsets) const {
+    const int words = std::min<int64_t>(kChunkWords, words_ - chunk * kChunkWords);
+    int count = 0;
+    for (int word = 0; word < words; ++word) {
+      for (uint64_t bits = bitmap_[chunk * kChunkWords + word]; bits; bits &= bits - 1)
+        offsets[count++] = word * kWordBits + __builtin_ctzll(bits);
+    }
+    return count;
+  }
+
+  int64_t words_;
+  std::unique_ptr<uint64_t[]> bitmap_;
+  std::vector<int64_t> starts_;  // the first rank of each chunk, then the total
+};
+
+}  // namespace indexops::mask
