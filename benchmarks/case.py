@@ -87,7 +87,7 @@ class Case:
         function, arguments = EAGER.get(self.op) or getattr(torch, self.op), self.arguments
         return lambda *inputs: function(*inputs, **arguments)
 
-    def inputs(self, device: torch.device) -> tuple[Tensor, ...]:
+    def empty_input(self, device: torch.device | str) -> Tensor:
         shape, dtype = list(self.shape), getattr(torch, self.dtype)
         if self.layout == "channels_last":
             x = torch.empty([shape[0], *shape[2:], shape[1]], dtype=dtype, device=device).movedim(-1, 1)
@@ -97,9 +97,13 @@ class Case:
             x = torch.empty([*shape[:-1], shape[-1] + 3], dtype=dtype, device=device)[..., 1:-2]
         else:
             x = torch.empty(shape, dtype=dtype, device=device)
+        return x
+
+    def inputs(self, device: torch.device) -> tuple[Tensor, ...]:
+        x, shape = self.empty_input(device), self.shape
         if FAMILIES[self.op] == "nonzero":
             return (x.bernoulli_(self.density),)
-        x = x.normal_() if dtype.is_floating_point else x.random_()
+        x = x.normal_() if x.is_floating_point() else x.random_()
         if self.op == "interpolate_cross_entropy":
             return x, torch.randint(shape[1], [shape[0], *self.args["size"]], device=device)
         if not self.op.startswith("masked_fill"):

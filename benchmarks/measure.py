@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 import torch_indexops
+from torch_indexops._tools import planning
 from torch_indexops._tools.timing import wall_time
 
 from .case import Case
@@ -38,6 +39,14 @@ def _pytorch_has(case: Case, device: torch.device) -> bool:
 def _inputs(case: Case, device: torch.device) -> tuple[Tensor, ...]:
     x, *others = case.inputs(device)
     return x.requires_grad_(case.backward), *others
+
+
+def input_copies(case: Case, device: torch.device) -> list[tuple[Tensor, ...]]:
+    """Enough to take turns outside the cache. Small calls are judged by the host's time, so they need one."""
+    inputs = _inputs(case, device)
+    footprint = inputs[0].nbytes + case.ours()(*inputs).nbytes
+    count = min(MAX_COPIES, math.ceil(COLD_BYTES / footprint)) if footprint > COLD_BYTES / 100 else 1
+    return [inputs, *(_inputs(case, device) for _ in range(count - 1))]
 
 
 def prepare(case: Case, device: torch.device, peers: list[str]) -> None:
@@ -94,7 +103,9 @@ def check(case: Case, inputs: tuple[Tensor, ...]) -> None:
             raise AssertionError(f"{case.name}: the result differs from PyTorch's")
 
 
-def _calls(case: Case, function: Callable[..., Tensor], copies: list[tuple[Tensor, ...]], direction: str) -> list[Any]:
+def calls_for(
+    case: Case, function: Callable[..., Tensor], copies: list[tuple[Tensor, ...]], direction: str
+) -> list[Any]:
     if direction == "fwd":
         return [functools.partial(function, *inputs) for inputs in copies]
     if direction == "both":
@@ -112,7 +123,7 @@ def _take_turn(
     device, earlier = copies[0][0].device, row.get(f"{name}_wall_us", math.inf)
     if device.type == "cuda" and HOST_IS_STEADY_US < earlier < math.inf:
         return
-    calls = _calls(case, function, copies, row["direction"])
+    calls = calls_for(case, function, copies, row["direction"])
     wall = row[f"{name}_wall_us"] = min(earlier, wall_time(calls, device))
     if device.type == "cpu" or case.syncs or wall > HOST_IS_NEGLIGIBLE_US:
         row[f"{name}_us"] = wall
@@ -120,8 +131,14 @@ def _take_turn(
         row[f"{name}_us"] = device_time(calls, wall)
 
 
-def measure(case: Case, device: torch.device, peers: list[str]) -> list[Row]:
-    inputs = _inputs(case, device)
+def measure(case: Case, device: torch.device, peers: list[str], without: str = "") -> list[Row]:
+    with planning.steered(disable=without):
+        return _measure(case, device, peers)
+
+
+def _measure(case: Case, device: torch.device, peers: list[str]) -> list[Row]:
+    copies = input_copies(case, device)
+    inputs = copies[0]
     functions = {"ours": case.ours()}
     if _pytorch_has(case, device):
         check(case, inputs)
@@ -132,10 +149,6 @@ def measure(case: Case, device: torch.device, peers: list[str]) -> list[Row]:
         functions["compile"] = _compiled.pop(case.name)
         turns.insert(0, "compile")  # before turning the switch discards it
     output = functions["ours"](*inputs)
-    footprint = inputs[0].nbytes + output.nbytes
-    # Small calls are judged by the host's time, for which the cache does not matter.
-    count = min(MAX_COPIES, math.ceil(COLD_BYTES / footprint)) if footprint > COLD_BYTES / 100 else 1
-    copies = [inputs, *(_inputs(case, device) for _ in range(count - 1))]
     rows: list[Row] = []
     for direction in ["both"] if case.op == "interpolate_cross_entropy" else ["fwd", "bwd"][: 1 + case.backward]:
         moved = case.bytes_moved(inputs, output, backward=direction == "bwd")

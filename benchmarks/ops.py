@@ -12,6 +12,8 @@ from pathlib import Path
 
 import torch
 
+from torch_indexops._tools.planning import SPECIALISED_KERNELS
+
 from . import measure, random_cases, report, workers
 from .case import load
 
@@ -26,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only", default="", metavar="REGEX", help="keep the cases whose name or op matches")
     parser.add_argument("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="'switch' is PyTorch under enable()")
+    parser.add_argument("--without", choices=SPECIALISED_KERNELS, default="", help="switch one resize kernel off")
     parser.add_argument("--workers", type=int, default=1, help="processes that compile; cases are timed one at a time")
     parser.add_argument("--output", type=Path, help="write the rows to this CSV file")
     return parser.parse_args()
@@ -39,7 +42,8 @@ def main() -> None:
     if not cases:
         raise SystemExit("no cases: name a list from benchmarks/cases, or use --random")
     shares = [cases[worker :: options.workers] for worker in range(options.workers)]
-    steps = (partial(step, device=options.device, peers=options.peers) for step in (measure.prepare, measure.measure))
+    time_case = partial(measure.measure, without=options.without)
+    steps = (partial(step, device=options.device, peers=options.peers) for step in (measure.prepare, time_case))
     order = {case.name: index for index, case in enumerate(cases)}
     rows, failures = workers.prepare_then_measure(shares, *steps)
     rows.sort(key=lambda row: order[row["case"]])
