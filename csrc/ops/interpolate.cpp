@@ -193,23 +193,23 @@ const auto& backward_op() { return handle<interpolate_backward>("indexops::inter
 Tensor interpolate_autograd(c10::DispatchKeySet keys, const Tensor& input, SymIntArrayRef output_size,
                             std::string_view mode, bool align_corners, ScaleFactors scale_factors,
                             bool antialias, std::optional<at::ScalarType> out_dtype) {
-  Tensor output = autograd::below_autograd(forward_op(), keys, input, output_size, mode, align_corners,
-                                           scale_factors, antialias, out_dtype);
-  if (autograd::needs_grad(input)) {
+  const auto gradient = [&] {
     const auto channels_last =
         mode == "area" ? std::make_optional(output_is_channels_last(input, true)) : std::nullopt;
-    autograd::prepare_history("InterpolateBackward",
-                              {{input,
-                                backward_op(),
-                                {mode_for_gradients(mode, input), align_corners, scale_factors, antialias,
-                                 input.scalar_type(), channels_last}}},
-                              {}, spatial_size_of(input))(output);
-  }
-  if (autograd::tangent_of(input).defined()) {
-    autograd::push_tangent(output, forward_op(), input, output_size, mode_for_gradients(mode, input),
-                           align_corners, scale_factors, antialias, out_dtype);
-  }
-  return output;
+    const std::vector<c10::IValue> constants{mode_for_gradients(mode, input),
+                                             align_corners,
+                                             scale_factors,
+                                             antialias,
+                                             input.scalar_type(),
+                                             channels_last};
+    return autograd::prepare_history("InterpolateBackward", {{input, backward_op(), constants}}, {},
+                                     spatial_size_of(input));
+  };
+  // A tangent has to pick the input's samples, whatever its own layout.
+  const std::string exact_mode =
+      autograd::tangent_of(input).defined() ? mode_for_gradients(mode, input) : std::string(mode);
+  return autograd::run_linear(forward_op(), keys, gradient, input, output_size, std::string_view(exact_mode),
+                              align_corners, scale_factors, antialias, out_dtype);
 }
 
 Tensor interpolate_backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_output,
@@ -217,20 +217,14 @@ Tensor interpolate_backward_autograd(c10::DispatchKeySet keys, const Tensor& gra
                                      ScaleFactors scale_factors, bool antialias,
                                      std::optional<at::ScalarType> out_dtype,
                                      std::optional<bool> channels_last) {
-  Tensor grad_input =
-      autograd::below_autograd(backward_op(), keys, grad_output, input_size, mode, align_corners,
-                               scale_factors, antialias, out_dtype, channels_last);
-  if (autograd::needs_grad(grad_output)) {
-    autograd::prepare_history("InterpolateBackwardBackward",
-                              {{grad_output,
-                                forward_op(),
-                                {mode_for_gradients(mode, grad_output), align_corners, scale_factors,
-                                 antialias, grad_output.scalar_type()}}},
-                              {}, spatial_size_of(grad_output))(grad_input);
-  }
-  autograd::push_tangent(grad_input, backward_op(), grad_output, input_size, mode, align_corners,
-                         scale_factors, antialias, out_dtype, channels_last);
-  return grad_input;
+  const auto gradient = [&] {
+    const std::vector<c10::IValue> constants{mode_for_gradients(mode, grad_output), align_corners,
+                                             scale_factors, antialias, grad_output.scalar_type()};
+    return autograd::prepare_history("InterpolateBackwardBackward", {{grad_output, forward_op(), constants}},
+                                     {}, spatial_size_of(grad_output));
+  };
+  return autograd::run_linear(backward_op(), keys, gradient, grad_output, input_size, mode, align_corners,
+                              scale_factors, antialias, out_dtype, channels_last);
 }
 
 // PyTorch casts half inputs to float32 first. Reading them directly gives the same result without the copy.

@@ -235,13 +235,11 @@ Tensor& masked_fill_in_place_autograd(c10::DispatchKeySet keys, Tensor& input, c
 
 Tensor masked_fill_backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_output, const Tensor& mask,
                                      bool for_value) {
-  Tensor result = autograd::below_autograd(backward_op(), keys, grad_output, mask, for_value);
-  if (needs_grad(grad_output)) {
-    autograd::prepare_history("MaskedFillBackwardBackward", {{grad_output, backward_op(), {for_value}}},
-                              mask)(result);
-  }
-  autograd::push_tangent(result, backward_op(), grad_output, mask, for_value);
-  return result;
+  const auto gradient = [&] {
+    return autograd::prepare_history("MaskedFillBackwardBackward",
+                                     {{grad_output, backward_op(), {for_value}}}, mask);
+  };
+  return autograd::run_linear(backward_op(), keys, gradient, grad_output, mask, for_value);
 }
 
 void register_kernels(torch::Library& m) {

@@ -100,13 +100,11 @@ Tensor permutation_autograd(c10::DispatchKeySet keys, const Tensor& input, int64
   const auto& shuffle = handle<pixel_shuffle>("indexops::pixel_shuffle");
   const auto& unshuffle = handle<pixel_unshuffle>("indexops::pixel_unshuffle");
   const auto &op = Shuffles ? shuffle : unshuffle, &inverse = Shuffles ? unshuffle : shuffle;
-  Tensor output = autograd::below_autograd(op, keys, input, factor);
-  if (autograd::needs_grad(input)) {
-    autograd::prepare_history(Shuffles ? "PixelShuffleBackward" : "PixelUnshuffleBackward",
-                              {{input, inverse, {factor}}})(output);
-  }
-  autograd::push_tangent(output, op, input, factor);
-  return output;
+  const auto gradient = [&] {
+    return autograd::prepare_history(Shuffles ? "PixelShuffleBackward" : "PixelUnshuffleBackward",
+                                     {{input, inverse, {factor}}});
+  };
+  return autograd::run_linear(op, keys, gradient, input, factor);
 }
 
 void register_kernels(torch::Library& m) {

@@ -108,11 +108,8 @@ autograd::AttachHistory triangle_history(const Tensor& input, const SymInt& diag
 
 template <Triangle Kept>
 Tensor triangle_autograd(c10::DispatchKeySet keys, const Tensor& input, SymInt diagonal) {
-  Tensor output = autograd::below_autograd(triangle_op<Kept>(), keys, input, diagonal);
-  if (const auto attach = triangle_history<Kept>(input, diagonal, autograd::Writes::kNewTensor))
-    attach(output);
-  autograd::push_tangent(output, triangle_op<Kept>(), input, diagonal);
-  return output;
+  const auto gradient = [&] { return triangle_history<Kept>(input, diagonal, autograd::Writes::kNewTensor); };
+  return autograd::run_linear(triangle_op<Kept>(), keys, gradient, input, diagonal);
 }
 
 template <Triangle Kept>

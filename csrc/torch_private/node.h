@@ -51,19 +51,22 @@ inline void set_tangent(const at::Tensor& output, const at::Tensor& tangent,
   output._set_fw_grad(tangent, /*level=*/0, /*is_inplace_op=*/writes == Writes::kFirstInput);
 }
 
-// Forward mode for an op that is linear in its first argument.
-template <class Op, class... Arguments>
-void push_tangent(const at::Tensor& output, const Op& op, const at::Tensor& input,
-                  const Arguments&... arguments) {
-  if (const at::Tensor& tangent = tangent_of(input); tangent.defined()) {
-    set_tangent(output, op.call(tangent, arguments...));
-  }
-}
-
 template <class Op, class... Arguments>
 decltype(auto) below_autograd(const Op& op, c10::DispatchKeySet keys, Arguments&&... arguments) {
   const at::AutoDispatchBelowAutograd guard;
   return op.redispatch(keys & c10::after_autograd_keyset, std::forward<Arguments>(arguments)...);
+}
+
+// The Autograd kernel of an op that is linear in its first argument, so that forward mode is the op itself.
+// describe_gradient() returns what prepare_history() does, and is called only if the input needs a gradient.
+template <class Op, class DescribeGradient, class... Arguments>
+at::Tensor run_linear(const Op& op, c10::DispatchKeySet keys, DescribeGradient describe_gradient,
+                      const at::Tensor& input, const Arguments&... arguments) {
+  at::Tensor output = below_autograd(op, keys, input, arguments...);
+  if (needs_grad(input)) describe_gradient()(output);
+  if (const at::Tensor& tangent = tangent_of(input); tangent.defined())
+    set_tangent(output, op.call(tangent, arguments...));
+  return output;
 }
 
 }  // namespace indexops::autograd

@@ -9,16 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._build import loader  # noqa: F401 (defines the ops)
 from .._torch_private import schema_of
+from .structure import STRUCTURES, PerElement, PerImage, PerLeadingAxis, Structure, Whole, ops
 
-ops = torch.ops.indexops
 BatchAxes = tuple[int | None, ...]
-
-
-def _register(rule: Callable[..., Any], *overloads: Any) -> None:
-    for overload in overloads:
-        torch.library.register_vmap(overload, partial(rule, overload))
 
 
 def _batch_first(op: Any, tensor: Tensor, axis: int | None, min_rank: int) -> Tensor:
@@ -79,17 +73,23 @@ def _example_by_example(op: Any, info: Any, axes: BatchAxes, *arguments: Any, **
     return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0,) * len(results[0])
 
 
-def _refuse(op: Any, *_: Any) -> None:
+def _refuse(*_: Any) -> None:
     raise RuntimeError("nonzero: vmap cannot batch results whose shapes depend on the data; use nonzero_static")
 
 
-_register(_merge_into_images, ops.interpolate.default, ops.interpolate_backward.default, ops.interpolate_argmax.default)
-_register(partial(_as_leading_axis, 3), ops.pixel_shuffle.default, ops.pixel_unshuffle.default)
-_register(partial(_as_leading_axis, 2), ops.triu.default, ops.tril.default, ops.triu_.default, ops.tril_.default)
-_register(_fill, ops.masked_fill.default, ops.masked_fill.Tensor, ops.masked_fill_backward.default)
-_register(_fill, ops.masked_fill_.default, ops.masked_fill_.Tensor)
-_register(_example_by_example, ops.nonzero_static.default, ops.nonzero_bounded.default)
-_register(
-    _example_by_example, ops.interpolate_cross_entropy_forward.default, ops.interpolate_cross_entropy_backward.default
-)
-_register(_refuse, ops.nonzero.default)
+def _rule_for(structure: Structure) -> Callable[..., Any]:
+    match structure:
+        case PerImage():
+            return _merge_into_images
+        case PerLeadingAxis(core_rank):
+            return partial(_as_leading_axis, core_rank)
+        case PerElement():
+            return _fill
+        case Whole():
+            return _example_by_example
+
+
+for structure, overloads in STRUCTURES.items():
+    for overload in overloads:
+        torch.library.register_vmap(overload, partial(_rule_for(structure), overload))
+torch.library.register_vmap(ops.nonzero.default, _refuse)
