@@ -10,11 +10,21 @@ import torch
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
-# Every new CPU tensor starts as junk (NaN in float32), so that an unwritten element shows. For CUDA, see helpers.py.
+# Every new CPU tensor starts as junk (NaN in float32), so that an unwritten element shows. For CUDA, see support/helpers.py.
 c10 = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libc10.so"))
 ctypes.c_bool.in_dll(c10, "FLAGS_caffe2_cpu_allocator_do_junk_fill").value = True
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+MARKS_OF_FIXTURES = {"fresh_compiler": "compile", "large_gpu": "large", "whole_gpu": "large"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for fixture in MARKS_OF_FIXTURES.keys() & set(item.fixturenames):
+            item.add_marker(MARKS_OF_FIXTURES[fixture])
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])

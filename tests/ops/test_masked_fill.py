@@ -173,6 +173,7 @@ def test_a_tensor_value_out_of_range_is_refused(device, dtype, value):
     assert x.tolist() == [1, 1]
 
 
+@pytest.mark.allocator
 def test_a_captured_fill_reads_its_value_on_each_replay(cuda):
     x, value, graph = torch.ones(2, device=cuda).half(), torch.zeros((), device=cuda), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import reference
 import torch
 from helpers import assert_near
@@ -35,6 +36,7 @@ def test_queued_calls_keep_their_tables_while_others_replace_them(cuda):
         assert_near(y, reference.interpolate(x, y.shape[2:], mode="lanczos", antialias=True))
 
 
+@pytest.mark.allocator
 def test_captured_graph_survives_other_sizes(cuda):
     x = torch.randn(2, 3, 37, 41, device=cuda)
 

@@ -19,7 +19,7 @@ from helpers import (
     poison_next_result,
     random_tensor,
 )
-from resize_calls import random_call
+from resize_calls import BAD_CALLS, random_call
 
 from torch_indexops import interpolate, interpolate_argmax
 
@@ -109,39 +109,6 @@ def test_nearest_keeps_every_bit(device):
     assert_identical(interpolate(x, scale_factor=3), x.repeat_interleave(3, -1))
     big = torch.tensor([[[2**62 + 1, -(2**63)]]], device=device)
     assert_identical(interpolate(big, scale_factor=2), big.repeat_interleave(2, -1))
-
-
-BAD_CALLS = [
-    ((1, 1, 4, 4), {"size": 2, "align_corners": False}),
-    ((1, 1, 4, 4), {"size": 2, "mode": "area", "align_corners": True}),
-    ((1, 1, 4, 4), {}),
-    ((1, 1, 4, 4), {"size": 2, "scale_factor": 2}),
-    ((1, 1, 4, 4), {"size": (2,)}),
-    ((1, 1, 4, 4), {"scale_factor": (2, 2, 2)}),
-    ((1, 1, 4, 4), {"size": 2, "recompute_scale_factor": True}),
-    ((1, 1, 4, 4), {"size": 2, "antialias": True}),
-    ((1, 1, 4, 4), {"size": 2.0}),
-    ((1, 1, 4, 4), {"size": (2.0, 2)}),
-    ((1, 1, 4, 4), {"size": True}),
-    ((1, 1, 4, 4), {"scale_factor": torch.tensor([2.0, 2.0])}),
-    ((1, 1, 4, 4), {"size": 2, "mode": "bilinear", "align_corners": 1}),
-    ((1, 1, 4, 4), {"size": 2, "mode": "cubic"}),
-    ((1, 1, 4, 4), {"size": 2, "mode": "linear"}),
-    ((1, 1, 4), {"size": 2, "mode": "bicubic"}),
-    ((4, 4), {"size": 2}),
-    ((1, 1, 2, 2, 2, 2), {"size": 2}),
-    ((1, 1, 4, 4), {"size": 0}),
-    ((1, 1, 4, 4), {"size": -1, "mode": "area"}),
-    ((1, 1, 0, 4), {"size": 2}),
-    ((1, 0, 4, 4), {"size": 2}),
-    ((1, 1, 4, 4), {"scale_factor": 0.1}),
-    ((1, 1, 4, 4), {"scale_factor": -2.0}),
-    ((1, 1, 4, 4), {"scale_factor": math.nan}),
-    ((1, 1, 4, 4), {"scale_factor": math.nan, "recompute_scale_factor": True}),
-    ((1, 1, 4, 4), {"scale_factor": "2"}),
-    ((1, 1, 4, 4), {"scale_factor": math.inf}),
-    ((1, 1, 4, 4), {"scale_factor": 1e30}),
-]
 
 
 @pytest.mark.parametrize(("shape", "arguments"), BAD_CALLS, ids=str)

@@ -31,3 +31,36 @@ def random_call(rng, *, pytorch_has_it=False):
     room = max(1, 200_000 // math.prod(map(max, inputs, outputs)))
     channels = rng.choice([count for count in [1, 2, 3, 8, 21, 64, 150, 168, 261] if count <= room])
     return [rng.randint(1, min(5, room // channels)), channels, *inputs], arguments
+
+
+BAD_CALLS = [
+    ((1, 1, 4, 4), {"size": 2, "align_corners": False}),
+    ((1, 1, 4, 4), {"size": 2, "mode": "area", "align_corners": True}),
+    ((1, 1, 4, 4), {}),
+    ((1, 1, 4, 4), {"size": 2, "scale_factor": 2}),
+    ((1, 1, 4, 4), {"size": (2,)}),
+    ((1, 1, 4, 4), {"scale_factor": (2, 2, 2)}),
+    ((1, 1, 4, 4), {"size": 2, "recompute_scale_factor": True}),
+    ((1, 1, 4, 4), {"size": 2, "antialias": True}),
+    ((1, 1, 4, 4), {"size": 2.0}),
+    ((1, 1, 4, 4), {"size": (2.0, 2)}),
+    ((1, 1, 4, 4), {"size": True}),
+    ((1, 1, 4, 4), {"scale_factor": torch.tensor([2.0, 2.0])}),
+    ((1, 1, 4, 4), {"size": 2, "mode": "bilinear", "align_corners": 1}),
+    ((1, 1, 4, 4), {"size": 2, "mode": "cubic"}),
+    ((1, 1, 4, 4), {"size": 2, "mode": "linear"}),
+    ((1, 1, 4), {"size": 2, "mode": "bicubic"}),
+    ((4, 4), {"size": 2}),
+    ((1, 1, 2, 2, 2, 2), {"size": 2}),
+    ((1, 1, 4, 4), {"size": 0}),
+    ((1, 1, 4, 4), {"size": -1, "mode": "area"}),
+    ((1, 1, 0, 4), {"size": 2}),
+    ((1, 0, 4, 4), {"size": 2}),
+    ((1, 1, 4, 4), {"scale_factor": 0.1}),
+    ((1, 1, 4, 4), {"scale_factor": -2.0}),
+    ((1, 1, 4, 4), {"scale_factor": math.nan}),
+    ((1, 1, 4, 4), {"scale_factor": math.nan, "recompute_scale_factor": True}),
+    ((1, 1, 4, 4), {"scale_factor": "2"}),
+    ((1, 1, 4, 4), {"scale_factor": math.inf}),
+    ((1, 1, 4, 4), {"scale_factor": 1e30}),
+]

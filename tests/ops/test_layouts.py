@@ -15,6 +15,7 @@ import torch_indexops as ops
 
 
 @pytest.mark.parametrize("numel", [100, 10_000_000])
+@pytest.mark.allocator
 def test_the_poison_reaches_the_next_tensor(device, numel):
     poison_next_result(numel, torch.float32, device)
     assert torch.empty(numel, device=device).isnan().all()

@@ -168,6 +168,7 @@ def test_a_label_out_of_range_is_reported_and_the_next_call_works(example, label
     assert_near(interpolate_cross_entropy(x, target), unfused(x, target))
 
 
+@pytest.mark.allocator
 def test_in_a_graph_a_label_out_of_range_gives_nan(cuda):
     x, target = torch.randn(2, 5, 6, 7, device=cuda, requires_grad=True), torch.randint(5, (2, 24, 21), device=cuda)
     graph = torch.cuda.CUDAGraph()
@@ -227,6 +228,7 @@ def test_compiles_under_autocast_for_all_sizes(device, fresh_compiler):
             assert_identical(*(gradient_of(partial(f, target=target), x, None) for f in (compiled, loss)))
 
 
+@pytest.mark.allocator
 def test_extra_memory_is_the_gradient_and_four_floats_per_pixel(cuda):
     x = torch.randn(2, 150, 64, 64, device=cuda).bfloat16().requires_grad_()
     target = torch.randint(150, (2, 256, 256), device=cuda)

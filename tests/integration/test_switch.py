@@ -12,8 +12,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import CALLS_PER_SEED, assert_identical, assert_same_layout, gradient_of, random_tensor
-from resize_calls import random_call
-from test_interpolate import BAD_CALLS
+from resize_calls import BAD_CALLS, random_call
 from torch import nn
 from torch.nn.functional import interpolate as imported_early
 from torch.testing import assert_close

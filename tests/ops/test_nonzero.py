@@ -141,6 +141,7 @@ def test_only_nonzero_itself_syncs(cuda, forbid_sync):
             nonzero(x)
 
 
+@pytest.mark.allocator
 def test_capturing_nonzero_is_refused_cleanly(cuda):
     x = torch.ones(100, device=cuda)
     with torch.cuda.graph(torch.cuda.CUDAGraph()):
