@@ -96,10 +96,7 @@ def main() -> None:
     options = parser.parse_args()
     users: dict[str, list[Workload]] = defaultdict(list)
     for case in random_cases.draw(options.random, options.seed, 1e8):
-        if (
-            case.op == "interpolate"
-            and math.prod(case.shape[:2]) * max(math.prod(case.shape[2:]), math.prod(case.args["size"])) > 5e6
-        ):
+        if is_large_resize(case):
             for direction in ("fwd", "bwd"):
                 users[tuning_row(case, direction)].append((case, direction))
     for row, workloads in sorted(users.items()):
@@ -110,10 +107,8 @@ def main() -> None:
         timers = [timer(*workload) for workload in workloads[:MAX_CASES_PER_ROW]]
         gain = tune_row(row, choices, timers)
         values = ", ".join(str(planning.tuning()[f"{row}.{field}"]) for field in choices)
-        print(
-            f'{{"{row}", {values if is_tile else "{" + values + "}"}}},  // {gain:.2f}x on {len(timers)} cases',
-            flush=True,
-        )
+        initializer = values if is_tile else f"{{{values}}}"
+        print(f'{{"{row}", {initializer}}},  // {gain:.2f}x on {len(timers)} cases', flush=True)
         del timers
         torch.cuda.empty_cache()
 

@@ -22,19 +22,20 @@ from helpers import (
 )
 from resize_calls import random_call
 
-from torch_indexops import explain, interpolate
+from torch_indexops import explain, interpolate, pixel_shuffle, triu
+from torch_indexops._tools import planning
 
 
 @pytest.mark.parametrize(
     ("kernel", "shape", "layout", "arguments"),
     [
-        ("march", (3, 5, 33, 47), "contiguous", {"size": (65, 93), "mode": "bicubic"}),
-        ("march", (3, 5, 9, 12, 16), "contiguous", {"scale_factor": 2, "mode": "trilinear"}),
-        ("march", (3, 40, 4000), "contiguous", {"size": 1000, "mode": "linear", "antialias": True}),
-        ("march", (4, 9, 33, 47), "contiguous", {"size": (97, 95)}),
+        ("short_window", (3, 5, 33, 47), "contiguous", {"size": (65, 93), "mode": "bicubic"}),
+        ("short_window", (3, 5, 9, 12, 16), "contiguous", {"scale_factor": 2, "mode": "trilinear"}),
+        ("short_window", (3, 40, 4000), "contiguous", {"size": 1000, "mode": "linear", "antialias": True}),
+        ("short_window", (4, 9, 33, 47), "contiguous", {"size": (97, 95)}),
         ("tile", (2, 3, 200, 320), "contiguous", {"size": (24, 40), "mode": "bilinear", "antialias": True}),
-        ("pick", (2, 3, 200, 320), "contiguous", {"size": (24, 40)}),
-        ("pixel", (2, 32, 40, 36), "channels_last", {"size": (25, 20), "mode": "bilinear"}),
+        ("nearest", (2, 3, 200, 320), "contiguous", {"size": (24, 40)}),
+        ("wide_channels", (2, 32, 40, 36), "channels_last", {"size": (25, 20), "mode": "bilinear"}),
         ("signal", (3, 2, 50), "contiguous", {"size": 70_001, "mode": "linear"}),
         ("long_axis", (2, 3, 9000), "contiguous", {"size": 3, "mode": "area"}),
     ],
@@ -44,6 +45,38 @@ def test_each_kernel_is_reached(cuda, kernel, shape, layout, arguments):
     x = random_tensor(random.Random(0), shape, torch.float16, cuda, [layout])
     assert explain(interpolate, x, **arguments).kernels == (f"resize_{kernel}_kernel",)
     assert_near(interpolate(x, **arguments), reference.interpolate(x.float(), **arguments))
+
+
+def test_each_copy_kernel_is_reached(cuda):
+    x = torch.randn(2, 16, 100, 100, device=cuda)
+    assert explain(triu, x).kernels + explain(pixel_shuffle, x, 2).kernels == (
+        "copy_stream_kernel",
+        "copy_transpose_kernel",
+    )
+
+
+@pytest.mark.parametrize("kernel", planning.KERNELS)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_forced_kernel_is_right_on_all_that_it_supports(cuda, kernel, seed):
+    rng, taken = random.Random(f"{kernel} {seed}"), 0
+    while taken < CALLS_PER_SEED // 2:
+        shape, arguments = random_call(rng)
+        if kernel == "signal":  # of all short axes, only those of inter-area have its coordinates
+            shape, arguments = [*shape[:2], shape[-1]], {"size": rng.randint(1, 3000), "mode": "inter-area"}
+        layouts = ["channels_last", "cropped_channels_last"] if kernel == "wide_channels" else LAYOUTS
+        x = random_tensor(rng, shape, rng.choice(FLOATS), cuda, layouts)
+        resize = partial(interpolate, **arguments, out_dtype=torch.float32 if rng.random() < 0.2 else None)
+        with planning.steered(force=kernel):
+            grad = torch.randn_like(resize(x))
+            if f"resize_{kernel}_kernel" not in explain(gradient_of, resize, x, grad).kernels:
+                continue
+            poison_next_result(grad.numel(), grad.dtype, cuda)
+            actual = resize(x), gradient_of(resize, x, grad)
+        taken += 1
+        exact = partial(reference.interpolate, **arguments, like=x)
+        context = f"{shape} {x.stride()} {x.dtype} {arguments}"
+        assert_near(actual[0], exact(x), context)
+        assert_near(actual[1], gradient_of(exact, x.double(), grad.double()), f"gradient of {context}")
 
 
 @pytest.mark.parametrize(("dtype", "integers"), [(torch.float16, torch.int16), (torch.float32, torch.int32)], ids=str)
