@@ -10,7 +10,7 @@ import torch
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
-# Every new CPU tensor starts as junk (NaN in float32), so that an unwritten element shows. For CUDA, see support/helpers.py.
+# Every new CPU tensor starts as junk (NaN in float32), so that an unwritten element shows. For CUDA, see helpers.py.
 c10 = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libc10.so"))
 ctypes.c_bool.in_dll(c10, "FLAGS_caffe2_cpu_allocator_do_junk_fill").value = True
 

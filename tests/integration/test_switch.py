@@ -264,19 +264,37 @@ def test_compiled_code_follows_the_switch_both_ways(device, fresh_compiler):
 
 
 def test_compiled_inference_and_training_agree(device, fresh_compiler):
-    compiled = torch.compile(
-        lambda x: [F.interpolate(x, scale_factor=1.05, mode=mode) for mode in ("nearest", "bilinear")]
-    )
-    x = torch.randn(1, 3, 16, 100, device=device)
+    def resize(x):
+        return [F.interpolate(x, scale_factor=1.05, mode=mode) for mode in ("nearest", "bilinear")]
+
+    x, compiled = torch.randn(1, 3, 16, 100, device=device), torch.compile(resize)
+    expected = resize(x)
     with ops.enabled():
-        assert_close(compiled(x), compiled(x.clone().requires_grad_()))
+        for input in (x, x.clone().requires_grad_()):
+            assert_close(compiled(input), expected, atol=1e-4, rtol=0)
+            assert len(ops.explain(compiled, input).kernels) == 2
 
 
 def test_compiled_pooling_takes_new_sizes(device, fresh_compiler):
-    compiled = torch.compile(lambda x: F.adaptive_avg_pool2d(x, (x.shape[2] // 2, x.shape[3] // 3)), dynamic=True)
+    def pool(x):
+        return F.adaptive_avg_pool2d(x, (x.shape[2] // 2, x.shape[3] // 3))
+
+    inputs, compiled = (
+        [torch.randn(2, 3, size, 21, device=device) for size in (10, 14)],
+        torch.compile(pool, dynamic=True),
+    )
+    expected = list(map(pool, inputs))
     with ops.enabled(), torch._dynamo.config.patch(error_on_recompile=True):
-        for size in (10, 14):
-            assert compiled(torch.randn(2, 3, size, 21, device=device)).shape == (2, 3, size // 2, 7)
+        assert_close(list(map(compiled, inputs)), expected)
+        assert ops.explain(compiled, inputs[1]).kernels
+
+
+@pytest.mark.parametrize("resize", [F.interpolate, ops.interpolate], ids=["switch", "function"])
+def test_a_compiled_batch_whose_size_depends_on_data(device, resize, fresh_compiler):
+    x, keep = torch.randn(3, 5, 5, 4, device=device).permute(0, 3, 1, 2), torch.tensor([1, 0, 1], device=device) > 0
+    expected = F.interpolate(x[keep], 9, mode="bicubic")
+    with ops.enabled(), torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        assert_close(torch.compile(lambda x: resize(x[keep], 9, mode="bicubic"), fullgraph=True)(x), expected)
 
 
 def test_an_exported_program_compiles_with_our_backward(device, fresh_compiler):

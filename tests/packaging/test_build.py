@@ -15,7 +15,7 @@ import torch
 from torch_indexops._build import architectures, config, toolkit
 from torch_indexops._build.loader import extension
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 
 COMPILER = """#!/bin/bash
 [[ " $* " == *" -o "* ]] || exec c++ "$@"

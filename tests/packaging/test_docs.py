@@ -12,7 +12,7 @@ import torch_indexops as ops
 from torch_indexops import _switch
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```py" in page.read_text("utf-8")]
 SCRIPTS = sorted(ROOT.glob("examples/*.py"))
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -24,12 +24,19 @@ def switch_off_afterwards():
         ops.disable()
 
 
+def test_the_examples_are_found():
+    assert {"README.md", "reference.md", "differences.md"} <= {page.name for page in PAGES}
+    assert SCRIPTS
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_python_blocks_run(page, switch_off_afterwards, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = page.read_text(encoding="utf-8")
     namespace = {"__name__": "__main__"}
-    for block in PYTHON_BLOCK.finditer(text):
+    blocks = list(PYTHON_BLOCK.finditer(text))
+    assert len(blocks) == text.count("```py")
+    for block in blocks:
         # Padded, so that a traceback names the page's own line.
         padding = "\n" * text.count("\n", 0, block.start(1))
         exec(compile(padding + block[1], str(page), "exec"), namespace)

@@ -72,6 +72,10 @@ except torch.OutOfMemoryError:  # no room for the kernels themselves
     torch.cuda.empty_cache()
     y = torch_indexops.interpolate(x, 11, mode="bilinear")
 assert y.cpu().sum() == 121
+hoard.clear()
+torch.cuda.empty_cache()
+reports = [torch_indexops.explain(torch_indexops.interpolate, x, 13, mode="bilinear") for _ in range(200)]
+assert reports[-1].workspace_bytes == 0  # so its tables are kept again
 """
 
 
