@@ -1,6 +1,6 @@
 // The Python module. Importing it registers the ops.
 #include "kernels/common/kernel_log.h"
-#include "ops/support/device.h"
+#include "ops/support/resize_args.h"
 #include "switch/switch.h"
 #include "torch_private/fast_entry.h"
 #include "torch_private/node.h"
@@ -11,6 +11,12 @@ PYBIND11_MODULE(_C, module) {
   module.def("has_kernels_for",
              [](const std::string& device) { return indexops::has_kernels_for(at::Device(device)); });
   module.def("supports_compiled_autograd", indexops::autograd::supports_compiled_autograd);
+  module.def("resize_modes", [] {  // and whether each takes align_corners
+    pybind11::dict modes;
+    for (const auto& mode : indexops::kResizeModes)
+      modes[std::string(mode.name).c_str()] = indexops::resize::is_curve(mode.filter);
+    return modes;
+  });
   module.def("start_log", indexops::KernelLog::start);
   module.def("stop_log", [] {
     const indexops::KernelLog::Record record = indexops::KernelLog::stop();

@@ -24,7 +24,8 @@ bool gradient_is_channels_last(const Tensor& grad_output, const ResizeGeometry& 
   const Filter filter = geometry.filter();
   if (geometry.variant() == Variant::kDecomposed) return false;
   if (filter == Filter::kArea) return output_is_channels_last(grad_output, true);
-  const bool follows = filter == Filter::kLinear || (geometry.is_nearest() && grad_output.dim() == 4);
+  const bool follows = filter == Filter::kLinear || filter == Filter::kOverlap ||
+                       (geometry.is_nearest() && grad_output.dim() == 4);
   return follows && looks_channels_last(grad_output);
 }
 
@@ -81,7 +82,8 @@ void resize_into(const Tensor& target, const Tensor& source, const ResizeGeometr
 
 // On the CPU, uint8 images are resized in fixed point.
 bool is_cpu_image(const Tensor& input, at::ScalarType result_dtype, Filter filter) {
-  return stands_for_cpu(input) && result_dtype == at::kByte && input.dim() == 4 && resize::is_curve(filter);
+  return stands_for_cpu(input) && result_dtype == at::kByte && input.dim() == 4 &&
+         (resize::is_curve(filter) || filter == Filter::kOverlap);
 }
 
 // Later releases also recognise hwc.permute(2, 0, 1)[None], whose batch stride fits no layout.
@@ -233,7 +235,8 @@ Tensor interpolate_autocast(const Tensor& input, SymIntArrayRef output_size, std
                             std::optional<at::ScalarType> out_dtype) {
   const WithoutAutocast no_autocast;
   const bool is_half = input.scalar_type() == at::kHalf || input.scalar_type() == at::kBFloat16;
-  const bool widens = input.is_cpu() ? mode == "area" && input.dim() == 5 : mode != "area";
+  const bool widens =
+      input.is_cpu() ? mode == "area" && input.dim() == 5 : mode != "area" && mode != "inter-area";
   if (is_half && widens && !out_dtype) out_dtype = at::kFloat;
   return forward_op().call(input, output_size, mode, align_corners, scale_factors, antialias, out_dtype);
 }

@@ -27,7 +27,7 @@ int64_t check_arguments(const char* op, const char* factor_name, const Tensor& i
 
 // PyTorch keeps channels-last on the CPU only.
 Layout output_layout(const Tensor& input) {
-  const bool kept = stands_for_cpu(input) && input.suggest_memory_format() == at::MemoryFormat::ChannelsLast;
+  const bool kept = stands_for_cpu(input) && input.dim() == 4 && looks_channels_last(input);
   return kept ? Layout::kChannelsLast : Layout::kRowMajor;
 }
 

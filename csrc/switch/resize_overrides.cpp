@@ -57,8 +57,9 @@ Tensor deliver(const Tensor& out, const Tensor& source, c10::function_ref<Tensor
 
 Tensor forward(Mode mode, const Tensor& input, SymIntArrayRef size, const Options& options) {
   if (!options.covers(input) || size.size() != options.axes) return {};
-  // PyTorch's kernel has the same bits and is quicker, but misreads a result that is one pixel wide.
-  if (mode.name == "lanczos" && input.is_cpu() && input.scalar_type() == at::kByte && size[1] != 1) return {};
+  // PyTorch's kernel has the same bits and is quicker, but misreads a lanczos result that is one pixel wide.
+  const bool is_cpu_image = input.is_cpu() && input.scalar_type() == at::kByte;
+  if (is_cpu_image && (mode.name == "inter-area" || (mode.name == "lanczos" && size[1] != 1))) return {};
   return deliver(options.out, input, [&] {
     return interpolate_into(options.out, input, size, mode.name, options.align_corners,
                             options.scale_factors(), mode.antialias, {});
@@ -184,6 +185,10 @@ void override_resizing(Overrides& overrides) {
   override_mode<ALL_FORMS(_upsample_bicubic2d_aa)>(overrides, {"bicubic", /*antialias=*/true});
 #ifdef INDEXOPS_ATEN_HAS_LANCZOS
   override_mode<ALL_FORMS(_upsample_lanczos2d_aa)>(overrides, {"lanczos", /*antialias=*/true});
+#endif
+#ifdef INDEXOPS_ATEN_HAS_INTER_AREA  // which has no backward
+  overrides.add<aten::_upsample_inter_area2d>(as_forward<forward>({"inter-area"}));
+  overrides.add<aten::_upsample_inter_area2d_out>(as_forward<forward>({"inter-area"}));
 #endif
 
   overrides.add_at_cpu_autograd<aten::upsample_nearest2d>(as_forward<forward_with_own_node>(nearest));

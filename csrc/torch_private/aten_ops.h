@@ -47,6 +47,11 @@
 #define INDEXOPS_ATEN_HAS_LANCZOS
 #endif
 
+#if __has_include(<ATen/ops/_upsample_inter_area2d_ops.h>)
+#include <ATen/ops/_upsample_inter_area2d_ops.h>
+#define INDEXOPS_ATEN_HAS_INTER_AREA
+#endif
+
 namespace indexops {
 
 namespace aten = at::_ops;

@@ -26,7 +26,7 @@ BAD_CALLS = [
     (lambda x: raw.interpolate(x, [3]), ValueError, "2 spatial sizes"),
     (lambda x: raw.interpolate(x, [3, -1]), RuntimeError, "greater than 0"),
     (lambda x: raw.interpolate(x[0, 0], []), NotImplementedError, "got 2-D"),
-    (lambda x: raw.interpolate(x, [3, 3], "cubic"), NotImplementedError, "got 'cubic'"),
+    (lambda x: raw.interpolate(x, [3, 3], "spline"), NotImplementedError, "got 'spline'"),
     (lambda x: raw.interpolate(x, [3, 3], "nearest", True), ValueError, "align_corners needs"),
     (lambda x: raw.interpolate(x, [3, 3], "area", antialias=True), ValueError, "antialias needs"),
     (lambda x: raw.interpolate(x, [3, 3], "lanczos"), ValueError, "needs antialias=True"),

@@ -16,7 +16,11 @@ from torch_indexops import interpolate
 
 
 def uses_fixed_point(x, arguments):
-    return x.device.type == "cpu" and x.dim() == 4 and arguments["mode"] in ("bilinear", "bicubic", "lanczos")
+    return (
+        x.device.type == "cpu"
+        and x.dim() == 4
+        and arguments["mode"] in ("bilinear", "bicubic", "lanczos", "inter-area")
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -34,15 +38,40 @@ def test_uint8_is_summed_in_float_then_clamped_and_rounded_once(device, seed):
 
 
 def test_uint8_on_the_cpu_has_pytorchs_bits():
+    """For bilinear and bicubic, which run PyTorch's own kernel, this shows that it gets the right arguments."""
     rng = random.Random(0)
-    has_lanczos = hasattr(torch.ops.aten, "_upsample_lanczos2d_aa")
+    lacking = {"inter-area"} if hasattr(torch.ops.aten, "_upsample_lanczos2d_aa") else {"inter-area", "lanczos"}
     for _ in range(4 * CALLS_PER_SEED):
         shape, arguments = random_call(rng)
         x = random_tensor(rng, shape, torch.uint8, "cpu")
-        if uses_fixed_point(x, arguments) and (has_lanczos or arguments["mode"] != "lanczos"):
+        if uses_fixed_point(x, arguments) and arguments["mode"] not in lacking:
             actual = interpolate(x, **arguments)
             if actual.shape[-1] > 1:  # PyTorch is wrong for a single column
                 assert_identical(actual, F.interpolate(x, **arguments), f"{shape} {arguments}")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (
+            {"size": (3, 4), "mode": "lanczos", "antialias": True},
+            [[17, 123, 119, 123], [120, 108, 155, 147], [156, 114, 89, 80]],
+        ),
+        (
+            {"size": (2, 9), "mode": "lanczos", "antialias": True},
+            [[31, 53, 108, 130, 114, 129, 154, 142, 116], [122, 182, 122, 62, 158, 104, 100, 118, 98]],
+        ),
+        ({"size": (3, 4), "mode": "inter-area"}, [[25, 126, 108, 119], [113, 98, 156, 139], [149, 106, 85, 85]]),
+        (
+            {"size": (2, 9), "mode": "inter-area"},
+            [[13, 42, 102, 158, 100, 106, 153, 159, 86], [168, 206, 167, 93, 91, 108, 135, 142, 116]],
+        ),
+    ],
+    ids=str,
+)
+def test_fixed_point_gives_the_bits_of_pytorch_2_16(arguments, expected):
+    x = (torch.arange(35) ** 2 * 37 % 256).to(torch.uint8).view(1, 1, 5, 7)
+    assert interpolate(x, **arguments)[0, 0].tolist() == expected
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
@@ -58,11 +87,15 @@ def test_uint8_resized_to_a_single_column(device, mode, antialias, layout):
 @pytest.mark.parametrize(
     ("mode", "resample"), [("bilinear", "BILINEAR"), ("bicubic", "BICUBIC"), ("lanczos", "LANCZOS")]
 )
-def test_antialiased_images_agree_with_pillow(device, mode, resample, size):
-    pixels = torch.randint(70, 186, (60, 80, 3), dtype=torch.uint8)  # so that Pillow's middle step never clamps
+@pytest.mark.parametrize("full_range", [False, True])
+def test_antialiased_images_agree_with_pillow(device, mode, resample, size, full_range):
+    pixels = torch.randint(*(0, 256) if full_range else (70, 186), (60, 80, 3), dtype=torch.uint8)
     expected = numpy.array(Image.fromarray(pixels.numpy()).resize(size[::-1], Image.Resampling[resample]))
     actual = interpolate(pixels.permute(2, 0, 1)[None].to(device), size, mode=mode, antialias=True)
-    assert (actual[0].permute(1, 2, 0).cpu().int() - torch.from_numpy(expected)).abs().max() <= 1
+    # Pillow clamps the overshoot of an enlargement between the axes, and CUDA does not.
+    overshoots = full_range and device == "cuda" and mode != "bilinear" and size[1] > 80
+    allowed = 48 if overshoots else 2 if full_range else 1
+    assert (actual[0].permute(1, 2, 0).cpu().int() - torch.from_numpy(expected)).abs().max() <= allowed
 
 
 @pytest.mark.parametrize("seed", SEEDS)

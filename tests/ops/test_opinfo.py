@@ -36,12 +36,13 @@ def test_every_op_has_an_opinfo():
 def test_samples(device, info, dtype):
     if dtype not in info.supported_dtypes(device) or (info.variant_test_name == "lanczos" and device == "cuda"):
         pytest.skip("PyTorch has no such kernel")
-    if info.variant_test_name == "inter-area":
-        pytest.skip("we have no such mode")
     resizes = "interpolate" in info.name
     # Some samples are 300 wide, where the last place of a coordinate moves a weight by 300 eps.
     assert_equal = partial(assert_near, tolerance=torch.finfo(dtype).eps * 300) if resizes else assert_identical
-    for sample in info.reference_inputs(device, dtype, requires_grad=dtype.is_floating_point):
+    if info.variant_test_name == "inter-area":  # PyTorch's weights are float32
+        assert_equal = partial(assert_near, tolerance=1e-6)
+    requires_grad = dtype.is_floating_point and info.supports_autograd
+    for sample in info.reference_inputs(device, dtype, requires_grad=requires_grad):
         if "unshuffle" in info.name and sample.input.numel() == 0:
             continue  # PyTorch's CPU kernel returns the input's shape
         for actual, expected in zip(run(OURS[info.name], sample), run(info.op, sample), strict=True):

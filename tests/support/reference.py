@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 NEAREST = ("nearest", "nearest-exact")
-RADIUS = {"linear": 1, "bilinear": 1, "trilinear": 1, "bicubic": 2, "lanczos": 3}
+RADIUS = {"linear": 1, "bilinear": 1, "trilinear": 1, "cubic": 2, "bicubic": 2, "tricubic": 2, "lanczos": 3}
 
 
 def _step(size_in: int, size_out: int, scale: float | None, align: bool, dtype: torch.dtype) -> Tensor:
@@ -52,7 +52,7 @@ def _takes_generic_kernel(x: Tensor, sizes_out: list[int]) -> bool:
 def _filter(mode: str, distance: Tensor, a: float) -> Tensor:
     """Triangle, Keys cubic with parameter ``a``, or three-lobed Lanczos."""
     d = distance.abs()
-    if mode == "bicubic":
+    if "cubic" in mode:
         weight = torch.where(d < 1, (d - 1) * ((a + 2) * d * d - d - 1), a * (d - 1) * (d - 2) ** 2)
     else:
         weight = torch.sinc(d) * torch.sinc(d / 3) if mode == "lanczos" else 1 - d
@@ -97,12 +97,26 @@ def axis_matrix(
         return weights / torch.where(total == 0, 1.0, total)
 
     coord = step * position if align_corners else _fused(step, position + 0.5, -0.5)
-    if mode != "bicubic":
+    if "cubic" not in mode:
         coord = coord.clamp(min=0)
     taps = coord.floor().long() + torch.arange(1 - radius, radius + 1)
     weights = _filter(mode, coord.double() - taps, -0.75)
     matrix = torch.zeros(size_out, size_in, dtype=torch.float64)
     return matrix.scatter_add_(1, taps.clamp(0, size_in - 1), weights)  # borders replicate
+
+
+def inter_area_matrix(size_in: int, size_out: int, scale: float | None, any_axis_grows: bool) -> Tensor:
+    """OpenCV's INTER_AREA, always in float64."""
+    growth = scale or size_out / size_in
+    i, j = torch.arange(size_out, dtype=torch.float64)[:, None], torch.arange(size_in)
+    start = i * (1 / growth)
+    if not any_axis_grows:
+        end = (start + 1 / growth).clamp(max=size_in)
+        overlap = torch.minimum(end, j + 1) - torch.maximum(start, j)
+        return torch.where(overlap > 1e-3, overlap, 0) / (end - start)
+    first = start.floor().clamp(max=size_in - 1)
+    share = (i + 1 - (first + 1) * growth).float().clamp(min=0).frac().double() * (first < size_in - 1)
+    return (j == first) * (1 - share) + (j == first + 1) * share
 
 
 def resize_long_rows(x: Tensor, size: int, mode: str) -> Tensor:
@@ -143,16 +157,23 @@ def interpolate(
     coord_dtype = torch.float64 if like.dtype == torch.float64 else torch.float32
     on_cpu, generic = x.device.type == "cpu", _takes_generic_kernel(like, sizes_out)
     y = x.double()
+    grows = any(scale > 1 if scale else m > n for n, m, scale in zip(sizes_in, sizes_out, scales, strict=True))
     for axis, (n_in, n_out, scale) in enumerate(zip(sizes_in, sizes_out, scales, strict=True), 2):
-        if on_cpu:
+        if mode == "inter-area":
+            copied = sizes_in == sizes_out
+        elif on_cpu:
             has_shortcuts = mode == "nearest" and not generic
-            copied = n_in == n_out and (antialias or has_shortcuts or mode not in (*NEAREST, "bicubic"))
+            copied = n_in == n_out and (antialias or has_shortcuts or "linear" in mode or mode == "area")
             scale = 2.0 if has_shortcuts and n_out == 2 * n_in else scale
         elif mode in NEAREST:
             copied = rank == 2 and n_in == n_out
         else:
             copied = not antialias and sizes_in == sizes_out
-        if not copied:
+        if copied:
+            continue
+        if mode == "inter-area":
+            matrix = inter_area_matrix(n_in, n_out, scale, grows)
+        else:
             matrix = axis_matrix(mode, n_in, n_out, scale, bool(align_corners), antialias, coord_dtype, on_cpu, generic)
-            y = (y.movedim(axis, -1) @ matrix.to(y.device).T).movedim(-1, axis)
+        y = (y.movedim(axis, -1) @ matrix.to(y.device).T).movedim(-1, axis)
     return y

@@ -2,19 +2,21 @@
 
 import math
 
+import torch
 from helpers import log_uniform
 
 LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
+CUBIC = {1: "cubic", 2: "bicubic", 3: "tricubic"}
 
 
 def random_call(rng, *, pytorch_has_it=False):
     """The shape of an input and the arguments of a call on it."""
     rank = rng.choice([1, 2, 2, 2, 3])
     modes = ["nearest", "nearest-exact", "area", LINEAR[rank], LINEAR[rank], *["bicubic"] * 2 * (rank == 2)]
-    arguments = {"mode": rng.choice(modes if pytorch_has_it else [*modes, "lanczos"])}
+    arguments = {"mode": rng.choice(modes if pytorch_has_it else [*modes, "lanczos", "inter-area", CUBIC[rank]])}
     if arguments["mode"] == "lanczos":
         arguments["antialias"] = True
-    elif "linear" in arguments["mode"] or arguments["mode"] == "bicubic":
+    elif "linear" in arguments["mode"] or "cubic" in arguments["mode"]:
         arguments["align_corners"] = rng.choice([None, False, True])
         arguments["antialias"] = (rank == 2 or not pytorch_has_it) and rng.random() < 0.35
 

@@ -17,8 +17,8 @@ from .call import check_input, entry, is_exporting_to_onnx, is_integer
 
 interpolate_op = entry("interpolate")
 
-_MODES_WITHOUT_CORNERS = ("nearest", "nearest-exact", "area")
-MODES = (*_MODES_WITHOUT_CORNERS, "linear", "bilinear", "trilinear", "bicubic", "lanczos")
+MODES = tuple(extension.resize_modes())
+_MODES_WITHOUT_CORNERS = tuple(mode for mode, has_corners in extension.resize_modes().items() if not has_corners)
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 

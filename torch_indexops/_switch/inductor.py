@@ -17,7 +17,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from .._build.loader import extension
 from .._functional.resize import MODES, covers
@@ -89,6 +89,8 @@ def _resize(call: Callable[[Tensor], Tensor], input: Tensor, resize: _Resize | N
     with torch.no_grad():
         expected = call(input)  # for its shape, dtype and layout; as dead code it is dropped
     inputs, outputs = input.shape[2:], expected.shape[2:]
+    if free_unbacked_symbols([input.shape[1:], outputs]):  # which our checks of the layout would have to guard on
+        return call(input)
     if resize.mode == "area" and all(statically_known_true(size == 1) for size in outputs):
         return call(input)  # a plain mean
     if input.is_cuda and torch.are_deterministic_algorithms_enabled() and resize.may_take_a_shortcut(inputs, outputs):

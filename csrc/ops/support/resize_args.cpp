@@ -7,19 +7,6 @@ using resize::AxisRule;
 using resize::Filter;
 using resize::Rounding;
 
-struct Mode {
-  std::string_view name;
-  Filter filter;
-  size_t rank;  // 0 for any
-};
-
-constexpr Mode kModes[] = {
-    {"nearest", Filter::kNearest, 0}, {"nearest-exact", Filter::kNearestExact, 0},
-    {"area", Filter::kArea, 0},       {"linear", Filter::kLinear, 1},
-    {"bilinear", Filter::kLinear, 2}, {"trilinear", Filter::kLinear, 3},
-    {"bicubic", Filter::kCubic, 2},   {"lanczos", Filter::kLanczos, 0},
-};
-
 constexpr std::pair<Variant, std::string_view> kSuffixes[] = {{Variant::kChannelsLast, ":channels-last"},
                                                               {Variant::kPlanar, ":planar"},
                                                               {Variant::kDecomposed, ":decomposed"}};
@@ -34,14 +21,17 @@ constexpr int64_t kMinChannelsLastChannels = 4, kMaxSmallImageSides = 128;
 // Leaves room for tile arithmetic in 32 bits.
 constexpr int64_t kMaxAxisSize = (int64_t{1} << 31) - (1 << 20);
 
+std::string mode_names() {
+  std::string names;
+  for (const ResizeMode& mode : kResizeModes) names.append(names.empty() ? "" : ", ").append(mode.name);
+  return names;
+}
+
 Filter filter_of(const char* op, std::string_view name, size_t rank) {
-  const Mode* mode =
-      std::find_if(std::begin(kModes), std::end(kModes), [&](const Mode& m) { return m.name == name; });
-  INDEXOPS_CHECK_NOT_IMPLEMENTED(
-      mode != std::end(kModes), op,
-      ": expected mode nearest, nearest-exact, linear, bilinear, trilinear, bicubic, "
-      "lanczos or area, got '",
-      name, "'");
+  const ResizeMode* mode = std::find_if(std::begin(kResizeModes), std::end(kResizeModes),
+                                        [&](const ResizeMode& m) { return m.name == name; });
+  INDEXOPS_CHECK_NOT_IMPLEMENTED(mode != std::end(kResizeModes), op, ": expected one of the modes ",
+                                 mode_names(), ", got '", name, "'");
   INDEXOPS_CHECK_NOT_IMPLEMENTED(mode->rank == 0 || mode->rank == rank, op, ": mode '", name, "' needs a ",
                                  mode->rank + 2, "-D input, got ", rank + 2, "-D");
   return mode->filter;
@@ -136,6 +126,7 @@ bool ResizeGeometry::copies_axis(size_t axis) const {
   const bool unit_step = !scale_factors_ || (*scale_factors_)[axis] == 1 || filter_ == Filter::kArea;
   if (unit_step || align_corners_) return true;
   if (variant_ == Variant::kDecomposed) return false;
+  if (filter_ == Filter::kOverlap) return input_size_ == output_size_;
   if (!tensor_.is_cpu())
     return is_nearest() ? input_size_.size() == 2 : !antialias_ && input_size_ == output_size_;
   if (filter_ == Filter::kNearest) return !takes_generic_nearest_kernel();
@@ -143,11 +134,20 @@ bool ResizeGeometry::copies_axis(size_t axis) const {
 }
 
 Rounding ResizeGeometry::rounding(size_t axis, bool is_double) const {
-  if (input_size_[axis].max(output_size_[axis]) > kMaxFloatAxisSize) return Rounding::kDouble;
+  if (input_size_[axis].max(output_size_[axis]) > kMaxFloatAxisSize || filter_ == Filter::kOverlap)
+    return Rounding::kDouble;
   if (takes_generic_nearest_kernel()) return is_double ? Rounding::kGenericDouble : Rounding::kGenericFloat;
   if (is_double && !is_nearest()) return Rounding::kDouble;
   return variant_ == Variant::kDecomposed || (antialias_ && tensor_.is_cpu()) ? Rounding::kUnfused
                                                                               : Rounding::kFused;
+}
+
+Filter ResizeGeometry::filter_for_these_sizes() const {
+  for (size_t axis = 0; filter_ == Filter::kOverlap && axis < input_size_.size(); ++axis) {
+    if (scale_factors_ ? (*scale_factors_)[axis] > 1 : output_size_[axis] > input_size_[axis])
+      return Filter::kOverlapGrowing;
+  }
+  return filter_;
 }
 
 AxisRules ResizeGeometry::rules(at::ScalarType dtype) const {
@@ -161,7 +161,7 @@ AxisRules ResizeGeometry::rules(at::ScalarType dtype) const {
     if (has_doubling_shortcut && outputs == 2 * int64_t{inputs}) scale = 2;
     rules[resize::kAxes - input_size_.size() + axis] =
         copies_axis(axis) ? AxisRule::identity(inputs)
-                          : AxisRule::make(filter_, antialias_, align_corners_,
+                          : AxisRule::make(filter_for_these_sizes(), antialias_, align_corners_,
                                            rounding(axis, dtype == at::kDouble), inputs, outputs, scale);
   }
   return rules;
@@ -181,6 +181,16 @@ bool nearest_depends_on_layout(const Tensor& input, SymIntArrayRef output_size, 
     }
   }
   return false;
+}
+
+bool looks_channels_last(const Tensor& tensor) {
+  // PyTorch's test asks whether the batch is empty, which a size that depends on data cannot answer.
+  const bool has_symbolic_batch = tensor.dim() > 3 && !tensor.sym_size(0).maybe_as_int();
+  if (!has_symbolic_batch) return tensor.suggest_memory_format() != at::MemoryFormat::Contiguous;
+  c10::SymDimVector sizes(tensor.sym_sizes());
+  sizes[0] = 1;
+  return c10::is_channels_last_strides_2d<SymInt>(sizes, tensor.sym_strides()) ||
+         c10::is_channels_last_strides_3d<SymInt>(sizes, tensor.sym_strides());
 }
 
 resize::Operand resize_operand(const Tensor& tensor, void* data) {

@@ -8,6 +8,21 @@ namespace indexops {
 
 using ScaleFactors = std::optional<at::ArrayRef<double>>;
 
+struct ResizeMode {
+  std::string_view name;
+  resize::Filter filter;
+  size_t rank;  // 0 for any
+};
+
+constexpr ResizeMode kResizeModes[] = {
+    {"nearest", resize::Filter::kNearest, 0},  {"nearest-exact", resize::Filter::kNearestExact, 0},
+    {"area", resize::Filter::kArea, 0},        {"inter-area", resize::Filter::kOverlap, 0},
+    {"linear", resize::Filter::kLinear, 1},    {"bilinear", resize::Filter::kLinear, 2},
+    {"trilinear", resize::Filter::kLinear, 3}, {"cubic", resize::Filter::kCubic, 1},
+    {"bicubic", resize::Filter::kCubic, 2},    {"tricubic", resize::Filter::kCubic, 3},
+    {"lanczos", resize::Filter::kLanczos, 0},
+};
+
 // Which of PyTorch's implementations a call follows, where they disagree. By default the device and the
 // tensor decide. A gradient cannot see the forward call's tensor, so there a suffix of the mode's name does.
 enum class Variant {
@@ -44,6 +59,7 @@ class ResizeGeometry {
 
  private:
   bool takes_generic_nearest_kernel() const;
+  resize::Filter filter_for_these_sizes() const;
   bool copies_axis(size_t axis) const;
   resize::Rounding rounding(size_t axis, bool is_double) const;
 
@@ -56,9 +72,8 @@ class ResizeGeometry {
   ScaleFactors scale_factors_;
 };
 
-inline bool looks_channels_last(const Tensor& tensor) {
-  return tensor.suggest_memory_format() != at::MemoryFormat::Contiguous;
-}
+// As suggest_memory_format() sees it.
+bool looks_channels_last(const Tensor& tensor);
 
 inline bool is_real_float(at::ScalarType dtype) { return dtype != at::kByte && element_type_of(dtype); }
 

@@ -56,23 +56,23 @@ struct AxisRule {
     const bool is_double =
         filter == Filter::kArea || rounding == Rounding::kDouble || rounding == Rounding::kGenericDouble;
     rule.step = is_double ? rule.step_as<double>(scale) : rule.step_as<float>(scale);
-    if (rounding != Rounding::kDouble) return rule;
-    // A coordinate that is exactly whole must never fall just below, where it would read the sample before.
-    if (rule.picks_one_sample()) rule.step *= 1 + 0x1p-51;
-    if (is_curve(filter) && !antialias && rule.step_was_rounded_down(scale))
-      rule.step = std::nextafter(rule.step, HUGE_VAL);
+    if (is_overlap(filter))
+      rule.step = 1 / (scale > 0 ? scale : static_cast<double>(output_size) / input_size);
+    if (rule.picks_one_sample() && rounding == Rounding::kDouble) rule.step *= kJustOverOne;
     return rule;
   }
 
   INDEXOPS_HOST_DEVICE bool picks_one_sample() const { return resize::picks_one_sample(filter); }
 
   // Whether the filter is stretched to cover every input of a shrink.
-  INDEXOPS_HOST_DEVICE bool widens_with_step() const { return antialias; }
+  INDEXOPS_HOST_DEVICE bool widens_with_step() const { return antialias || filter == Filter::kOverlap; }
 
   // The length, in inputs, of the stretch that a window covers before it is cut to whole samples.
   double support() const {
     if (picks_one_sample()) return 1;
     if (filter == Filter::kArea) return step + 1;
+    if (filter == Filter::kOverlap) return step + (step != std::floor(step));
+    if (filter == Filter::kOverlapGrowing) return 2;
     return 2 * radius(filter) * (antialias ? std::max(step, 1.0) : 1.0);
   }
 
@@ -99,6 +99,9 @@ struct AxisRule {
       const int64_t start = int64_t{output} * input_size;
       return between(start / output_size, ceil_div(start + input_size, output_size));
     }
+    if (filter == Filter::kOverlap) return overlap_window(output);
+    if (filter == Filter::kOverlapGrowing)
+      return {clamp_index(static_cast<int64_t>(output * step)), 1 + (share_of_next(output) > 0)};
     if (antialias)
       return rounding == Rounding::kDouble ? antialias_window<double>(output)
                                            : antialias_window<float>(output);
@@ -114,6 +117,10 @@ struct AxisRule {
   INDEXOPS_HOST_DEVICE double weight(int output, Window taps, int input) const {
     if (picks_one_sample()) return 1;
     if (filter == Filter::kArea) return 1.0 / taps.count;
+    if (filter == Filter::kOverlap)
+      return overlap(output, input) / std::min(step, input_size - rounded_product<double>(output, step));
+    if (filter == Filter::kOverlapGrowing)
+      return input == taps.first ? 1 - share_of_next(output) : share_of_next(output);
     if (antialias) {
       return response(filter, antialias,
                       rounding == Rounding::kDouble ? antialias_offset<double>(output, taps, input)
@@ -141,15 +148,14 @@ struct AxisRule {
   }
 
  private:
+  // Keeps a coordinate that is exactly whole from falling just below in double, where it would read the
+  // sample before.
+  static constexpr double kJustOverOne = 1 + 0x1p-51;
+
   template <class Real>
   Real step_as(double scale) const {
     if (align_corners) return output_size > 1 ? Real(input_size - 1) / Real(output_size - 1) : Real(0);
     return scale > 0 ? Real(1 / scale) : Real(input_size) / Real(output_size);
-  }
-
-  bool step_was_rounded_down(double scale) const {
-    if (align_corners) return output_size > 1 && std::fma(step, output_size - 1, 1 - input_size) < 0;
-    return (scale > 0 ? std::fma(step, scale, -1) : std::fma(step, output_size, -input_size)) < 0;
   }
 
   INDEXOPS_HOST_DEVICE static Window between(int64_t first, int64_t end) {
@@ -184,8 +190,8 @@ struct AxisRule {
     double fraction;
   };
   INDEXOPS_HOST_DEVICE SplitCoordinate split_coordinate(int output) const {
-    const double position = coordinate(output), below = std::floor(position);
-    return {static_cast<int>(below), position - below};
+    const double position = coordinate(output), below = std::floor(position * kJustOverOne);
+    return {static_cast<int>(below), position > below ? position - below : 0};
   }
 
   template <class Real>
@@ -193,6 +199,28 @@ struct AxisRule {
     const double position = filter == Filter::kNearest ? Real(step) * Real(output)
                                                        : std::max(coordinate_as<Real>(output), Real(0)) + 0.5;
     return clamp_index(static_cast<int>(static_cast<float>(position)));
+  }
+
+  INDEXOPS_HOST_DEVICE double overlap(int output, int input) const {
+    const double start = rounded_product<double>(output, step);
+    return std::min<double>(start + step, input + 1) - std::max<double>(start, input);
+  }
+
+  // OpenCV leaves out an input of which only a sliver is covered.
+  INDEXOPS_HOST_DEVICE Window overlap_window(int output) const {
+    constexpr double kSliver = 1e-3;
+    const double start = rounded_product<double>(output, step);
+    const int first = clamp_index(static_cast<int64_t>(start)),
+              last = clamp_index(static_cast<int64_t>(start + step));
+    return between(first + (overlap(output, first) <= kSliver), last + (overlap(output, last) > kSliver));
+  }
+
+  // How far the output reaches into the input after its first. OpenCV rounds that to float, and drops its
+  // whole part.
+  INDEXOPS_HOST_DEVICE double share_of_next(int output) const {
+    const double next = std::floor(output * step) + 1, reach = static_cast<float>(output + 1 - next / step);
+    const bool is_only_rounding = reach < (output + 1) * 0x1p-48;
+    return next >= input_size || is_only_rounding ? 0 : reach - std::floor(reach);
   }
 
   // The border cuts the window.

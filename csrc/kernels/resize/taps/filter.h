@@ -8,7 +8,17 @@
 
 namespace indexops::resize {
 
-enum class Filter : int { kIdentity, kNearest, kNearestExact, kArea, kLinear, kCubic, kLanczos };
+enum class Filter : int {
+  kIdentity,
+  kNearest,
+  kNearestExact,
+  kArea,            // the mean of all inputs that an output touches
+  kOverlap,         // OpenCV's INTER_AREA: each input counts by how much of it the output covers
+  kOverlapGrowing,  // what OpenCV does instead, on every axis, if one of them grows
+  kLinear,
+  kCubic,
+  kLanczos,
+};
 
 INDEXOPS_HOST_DEVICE bool picks_one_sample(Filter filter) {
   return filter == Filter::kIdentity || filter == Filter::kNearest || filter == Filter::kNearestExact;
@@ -28,6 +38,9 @@ INDEXOPS_HOST_DEVICE int radius(Filter filter) {
   }
 }
 
+INDEXOPS_HOST_DEVICE bool is_overlap(Filter filter) {
+  return filter == Filter::kOverlap || filter == Filter::kOverlapGrowing;
+}
 INDEXOPS_HOST_DEVICE bool is_curve(Filter filter) { return radius(filter) > 0; }
 INDEXOPS_HOST_DEVICE bool has_negative_lobes(Filter filter) { return radius(filter) > 1; }
 

@@ -39,7 +39,9 @@ class OutputWeights {
     is_balanced_ =
         (has_negative_lobes(rule.filter) || rule.widens_with_step()) && window_.count <= kMaxBalancedTaps;
     if (!is_balanced_) return;
-    shortfall_ = 1 / unit() - sum_over_window([&](int input) { return units(input); });
+    // Without antialias, a widened window is not normalised, and may add up to less.
+    shortfall_ = std::rint((rule.antialias || total > 1 - kTotalRounding ? 1 : total) / unit()) -
+                 sum_over_window([&](int input) { return units(input); });
     core_ = rule.core(output, window_);
   }
 
@@ -51,6 +53,8 @@ class OutputWeights {
   }
 
  private:
+  static constexpr double kTotalRounding = 0x1p-21;
+
   INDEXOPS_HOST_DEVICE double exact(int input) const {
     return averages_ ? 1 : rule_.weight(output_, window_, input) * scale_;
   }
