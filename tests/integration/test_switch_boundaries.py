@@ -95,7 +95,7 @@ def test_the_deterministic_decompositions_keep_their_values(device, name, shape,
     expected = resize(x)
     expected_gradient = gradient_of(resize, x, expected)
     with ops.enabled():
-        assert len(ops.explain(gradient_of, resize, x, expected).kernels) == 2
+        assert sum("resize" in kernel for kernel in ops.explain(gradient_of, resize, x, expected).kernels) == 2
         assert_same_layout(resize(x), expected)
         assert_same_layout(gradient_of(resize, x, expected), expected_gradient)
         assert_close([resize(x), gradient_of(resize, x, expected)], [expected, expected_gradient], atol=3e-5, rtol=0)

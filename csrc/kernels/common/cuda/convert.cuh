@@ -5,6 +5,7 @@
 #include <cuda_fp16.h>
 
 #include "kernels/common/cuda/memory.cuh"
+#include "kernels/common/cuda/small_divisor.cuh"
 #include "kernels/common/dtype.h"
 
 namespace indexops {
@@ -36,7 +37,7 @@ void with_float_storage(ElementType type, Visitor visit) {
 
 // sum / count, exact wherever the quotient can be represented. It spares the division operator's slow path.
 __device__ __forceinline__ float mean(float sum, int count) {
-  const float divisor = count, reciprocal = __fdividef(1, divisor), estimate = sum * reciprocal;
+  const float divisor = count, reciprocal = approximate_reciprocal(divisor), estimate = sum * reciprocal;
   const float refined = fmaf(fmaf(-estimate, divisor, sum), reciprocal, estimate);
   return isnan(refined) ? estimate : refined;  // an infinite sum has no remainder
 }

@@ -92,6 +92,9 @@ template <class Real, class Visitor>
 INDEXOPS_HOST_DEVICE int for_each_tap(const AxisMap& map, bool averages, int target, Visitor visit) {
   if (!map.transposed) {
     const OutputWeights<Real> weights(map.rule, target, averages);
+#ifdef __CUDA_ARCH__
+#pragma unroll 2
+#endif
     for (int input = weights.window().first; input < weights.window().end(); ++input)
       visit(input, weights(input));
     return averages ? weights.window().count : 1;

@@ -184,7 +184,8 @@ __global__ void __launch_bounds__(kMaxShortWindowThreads, resident_blocks_for(Ta
     unsigned staged = tile.target.shared + plan.target.shared_offset(index);
     const SliceSampler<Source, Taps, SumsSlices> sampler(p, tile, columns, plane, slice);
     walk_rows<Taps>(plan, tile, first_row, end_row, sampler, [&](RowSums<Source, Taps> sums, int rows) {
-      if constexpr (Taps > 2) {  // shorter windows never average
+      if constexpr (Taps > 2 && !Direct) {  // shorter windows never average, and the direct instances have no
+                                            // registers to spare
         if (p.averages)
           average<kElements>(sums.values, [&](int i) { return p.rows.divisor(rows) * columns.divisor(i); });
       }

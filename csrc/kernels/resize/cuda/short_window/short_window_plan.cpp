@@ -145,9 +145,11 @@ class Planner {
     const int64_t row_bytes = row_elements * target_element_;
     const bool fills_sectors =
         row_bytes >= (row_bytes % kSectorBytes == 0 ? kMinSectorAlignedBytes : kMinUnalignedBytes);
+    const bool averages = problem_.axes[kHeight].averages();
     // When columns shrink, threads with adjacent elements would meet bank conflicts.
-    return {columns, ceil_div(columns * channels_, elements_),
-            is_aligned && fills_sectors && taps_ <= kMaxRowTaps && width_.sources_per_target() <= 1};
+    return {
+        columns, ceil_div(columns * channels_, elements_),
+        is_aligned && fills_sectors && !averages && taps_ <= kMaxRowTaps && width_.sources_per_target() <= 1};
   }
 
   const ShortWindowTuning& tuning_for(RowCut row) const {

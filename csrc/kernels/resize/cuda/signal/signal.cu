@@ -19,8 +19,11 @@ struct SignalParams {
   int64_t source_rows[SignalPlan::kMaxRows], target_rows[SignalPlan::kMaxRows];
 };
 
+// A thread has few loads in flight, so as many threads as the filter's registers allow.
 template <class T, int Rows, bool IsLinear>
-__global__ void resize_signal_kernel(const __grid_constant__ SignalParams p) {
+__global__ void __launch_bounds__(SignalPlan::kThreads,
+                                  resident_blocks(IsLinear ? 8 : 4, SignalPlan::kThreads))
+    resize_signal_kernel(const __grid_constant__ SignalParams p) {
   wait_for_earlier_kernels();
   const auto [row_group, column_tile] = unravel(blockIdx.x, p.row_groups);
   const int first_row = row_group * Rows, column = column_tile * SignalPlan::kThreads + threadIdx.x;
