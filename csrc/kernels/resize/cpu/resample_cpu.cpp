@@ -66,7 +66,7 @@ class TileResampler {
  private:
   struct Buffers {
     std::vector<Sum> memory;
-    Sum *loaded, *loaded_transposed, *resampled_transposed, *blended, *divisors, *resampled;
+    Sum *loaded, *loaded_transposed, *resampled_transposed, *combined, *divisors, *resampled;
 
     explicit Buffers(const TileResampler& resampler) {
       const int64_t lines = resampler.rows_grow_ ? resampler.tile_slabs_ * resampler.slab_lines_ : 1;
@@ -77,8 +77,8 @@ class TileResampler {
       loaded = memory.data();
       loaded_transposed = loaded + loaded_sums;
       resampled_transposed = loaded_transposed + loaded_sums;
-      blended = resampled_transposed + group * pitch;
-      divisors = blended + pitch;
+      combined = resampled_transposed + group * pitch;
+      divisors = combined + pitch;
       resampled = divisors + pitch;
     }
   };
@@ -157,7 +157,7 @@ class TileResampler {
         const int line = slab * loaded_rows.count + taps.first - loaded_rows.first;
         const RowShape shape(1, columns.count * channels_, 0, 1);
         Sum* const in_target = row_of_sums(first_slab + slab, row, columns);
-        Sum* const sums = in_target ? in_target : buffers.blended;
+        Sum* const sums = in_target ? in_target : buffers.combined;
         if (taps.count == 0) std::fill_n(sums, shape.channels, Sum(0));
         cpu::vectorized([&] {
           add_rows(sums, true, buffers.resampled + line * resampled_pitch_, resampled_pitch_, shape,
