@@ -166,3 +166,20 @@ def register_sharding(op: Any, choices: Callable[..., Iterable[list[Any]]]) -> N
 
     keywords = [argument.name for argument in schema_of(op).arguments if argument.kwarg_only]
     DTensor._op_dispatcher.sharding_propagator.register_op_strategy(op, strategy, RuntimeSchemaInfo(1, keywords))
+
+
+def decompose_ahead_of_time(ours: dict[Any, Callable[..., Any]]) -> None:
+    """Has AOTInductor, but not torch.compile, trace each op's decomposition unless that returns NotImplemented."""
+    from torch._inductor.decomposition import select_decomp_table
+    from torch._inductor.virtualized import V
+
+    inductor: Any = sys.modules[INDUCTOR_MODULE]
+    compile_graph = inductor.compile_fx
+
+    @functools.wraps(compile_graph)
+    def compile_with_ours(*args: Any, **kwargs: Any) -> Any:
+        if V.aot_compilation is True:
+            kwargs["decompositions"] = (kwargs.get("decompositions") or select_decomp_table()) | ours
+        return compile_graph(*args, **kwargs)
+
+    inductor.compile_fx = compile_with_ours

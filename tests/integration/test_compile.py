@@ -85,9 +85,12 @@ def test_a_permuted_photo_compiles_and_has_pytorchs_layout(size):
 def test_a_package_made_ahead_of_time(device, switched, tmp_path):
     class Model(torch.nn.Module):
         def forward(self, x):
-            return [F.interpolate(x, 9, mode="bicubic")] if switched else all_ours(x)
+            if switched:
+                return [F.interpolate(x, 9, mode="bicubic")]
+            widened = ops.interpolate(x.half(), 9, mode="bilinear", out_dtype=torch.float32)
+            return [*all_ours(x), widened, *ops.nonzero_bounded(x > 0, 7, dtype=torch.int32)]
 
-    x = torch.randn(SHAPE, device=device)
+    x = torch.randn(SHAPE, device=device).half().float()  # Inductor drops a rounding between two casts
     with ops.enabled() if switched else contextlib.nullcontext():
         program = torch.export.export(Model(), (x,))
         path = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "model.pt2"))

@@ -1,3 +1,3 @@
-"""Importing this registers how each op works under vmap and on DTensors."""
+"""Importing this registers how each op works under vmap, on DTensors and in AOTInductor."""
 
-from . import dtensor, vmap  # noqa: F401
+from . import ahead_of_time, dtensor, vmap  # noqa: F401
