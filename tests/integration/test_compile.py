@@ -171,6 +171,7 @@ def test_nonzero_of_a_size_that_depends_on_the_data(device):
     )
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="needs an earlier PyTorch")
 @pytest.mark.filterwarnings("ignore:.*jit.trace")
 def test_a_jit_trace_holds_pytorchs_own_resize():
     traced = torch.jit.trace(ops.nn.Upsample(scale_factor=2), torch.randn(SHAPE))

@@ -17,10 +17,13 @@ struct FixedPointWeights {
 
   FixedPointWeights(const AxisMap& map, const HostTable<double>& table)
       : pitch(map.max_taps()), values(int64_t{pitch} * map.target_size()) {
+    const bool are_floats = is_overlap(map.rule.filter);  // as in OpenCV
     const auto for_each = [&](auto visit) {
       for (int64_t target = 0; target < map.target_size(); ++target) {
-        for (int tap = 0; tap < table.window(target).count; ++tap)
-          visit(values[target * pitch + tap], table.weights(target)[tap]);
+        for (int tap = 0; tap < table.window(target).count; ++tap) {
+          const double weight = table.weights(target)[tap];
+          visit(values[target * pitch + tap], are_floats ? static_cast<float>(weight) : weight);
+        }
       }
     };
     double largest = 0;
