@@ -98,6 +98,12 @@ def test_a_disabled_kernel_gets_nothing(disabled):
             replaced += 1
 
 
+def test_the_rare_inputs_with_two_readers_have_room():
+    grad, x = (torch.empty(1, 1, *size, dtype=torch.float64, device="meta") for size in [(2, 9, 7), (2001, 10, 8)])
+    (step,) = planning.resize_steps(grad, x, "inter-area", backward=True, multiprocessors=132)
+    assert (step.tap_room, step.tap_need) == (4, 4)
+
+
 def test_a_larger_card_gets_more_blocks():
     x = torch.empty(1, 4, 200, 300, device="meta")
     for size in (150, 500):

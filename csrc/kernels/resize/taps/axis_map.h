@@ -45,7 +45,7 @@ struct AxisMap {
       return ceil_div(source_size() - shared, target_size()) + 1;
     }
     const bool is_fixed = !transposed && !rule.antialias;
-    return is_fixed || rule.has_exact_coordinates() ? std::max(usual_taps(), 1) : span(1);
+    return is_fixed || rule.has_exact_coordinates() ? std::max(taps_without_rounding(0), 1) : span(1);
   }
 
   // Whether a target is the plain sum of its window, divided by the window's length at the very end. Weights
@@ -58,8 +58,8 @@ struct AxisMap {
 
   // The number of taps of all but the few windows that rounding lengthens.
   int usual_taps() const {
-    const double extent = transposed ? rule.support() / rule.step : rule.support();
-    return static_cast<int>(std::min<double>(std::ceil(extent - 1e-3), source_size()));
+    constexpr double kRareShare = 1e-3;  // of the windows
+    return taps_without_rounding(kRareShare);
   }
 
   INDEXOPS_HOST_DEVICE Window window(int target) const {
@@ -74,6 +74,11 @@ struct AxisMap {
   }
 
  private:
+  int taps_without_rounding(double slack) const {
+    const double extent = transposed ? rule.support() / rule.step : rule.support();
+    return static_cast<int>(std::min<double>(std::ceil(extent - slack), source_size()));
+  }
+
   // How many outputs satisfy `holds`, which is true up to some output whose window touches `position`.
   // Searching the forward windows themselves makes the transpose exact whatever their rounding.
   template <class Predicate>
