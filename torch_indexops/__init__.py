@@ -1,5 +1,7 @@
 """Drop-in replacements for PyTorch's indexing ops that run at the speed of a memory copy."""
 
+import sys
+
 from . import _rules, nn  # noqa: F401
 from ._functional.copy import masked_fill, masked_fill_, pixel_shuffle, pixel_unshuffle, tril, tril_, triu, triu_
 from ._functional.nonzero import nonzero, nonzero_bounded, nonzero_static
@@ -31,3 +33,9 @@ __all__ = [
     "triu_",
 ]
 __version__ = "0.1.0"
+
+# A pickled model may hold a function, by the name of its module. That is this one now, and was a private one in 0.1.0.
+for _name in set(__all__) - {"nn"}:
+    globals()[_name].__module__ = __name__
+for _name in ("_explain", "_nonzero", "_replace", "_resize", "_segmentation"):
+    sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]
