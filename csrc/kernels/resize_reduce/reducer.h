@@ -2,19 +2,27 @@
 // kScoreScale.
 //
 // A forward walk takes a few pixels, its lanes, through all classes. It needs a Reducer with:
-//   State<Lanes>                                       what is known of each lane so far
-//   add<Classes>(state, lanes, first_class, score_of)  takes in score_of(lane, i) of a group of classes
-//   look_up(pixel, score_of)                           reads what else the pixel needs, such as score_of(its
-//   label) finish(state, lane, looked_up, pixel)              writes the pixel's results and returns its
-//   Totals
-// The walk adds up the Totals of all pixels in a fixed order. NoTotals spares it that.
+//   State<Lanes>
+//       What is known of each lane so far.
+//   add<Classes>(state, lanes, first_class, score_of)
+//       Takes in score_of(lane, i) of a group of classes.
+//   look_up(pixel, score_of)
+//       Reads what else the pixel needs, such as score_of(its label).
+//   finish(state, lane, looked_up, pixel)
+//       Writes the pixel's results and returns its Totals, which the walk adds up in a fixed order.
+//       NoTotals spares it that.
 //
 // A backward walk needs Slopes with:
-//   Saved, saved                     what the reducer kept of each pixel, as a struct of Reals, and the array
-//   of those counts(saved)                    false if the pixel has no gradient upstream(pixel) the factor
-//   on its slopes, which is the same for all if kUniformUpstream group<Classes>(first_class)      what the
-//   slopes of a group of classes share slope(group, i, saved, score)    the derivative by the pixel's i-th
-//   score in that group
+//   Saved, saved
+//       What the reducer kept of each pixel, as a struct of Reals, and the array of those.
+//   counts(saved)
+//       False if the pixel has no gradient.
+//   upstream(pixel)
+//       The factor on its slopes, which is the same for all if kUniformUpstream.
+//   group<Classes>(first_class)
+//       What the slopes of a group of classes share.
+//   slope(group, i, saved, score)
+//       The derivative by the pixel's i-th score in that group.
 #pragma once
 
 #include "kernels/resize_reduce/scores.h"

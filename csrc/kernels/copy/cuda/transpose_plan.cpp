@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kWantedBlocksPerMultiprocessor = 4;  // smaller problems get smaller tiles
 constexpr int kTileBytes = 8192;                   // doubled if that leaves the runs short
+constexpr double kTileSlack = 1.25;                // so that an axis of odd size can still be taken whole
 constexpr int kMinTileBytes = 4096;
 constexpr int kSectorBytes = 32, kLineBytes = 128;
 constexpr int kWriteBias = 4;  // short writes cost more than short reads, so target runs are this much longer
@@ -124,7 +125,7 @@ class Planner {
     if (axis < 0 || extents_[axis] == size(axis)) return false;
     const int before = extents_[axis];
     extents_[axis] = std::min<int64_t>(2 * before, size(axis));
-    const bool fits = tile_words() * word_ <= tile_bytes * 5 / 4 &&
+    const bool fits = tile_words() * word_ <= tile_bytes * kTileSlack &&
                       run_of(target_order_, kLongRunBytes).words <= kMaxRunWords;
     if (!fits) extents_[axis] = before;
     return fits;

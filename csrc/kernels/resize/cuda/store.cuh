@@ -13,7 +13,7 @@ __device__ __forceinline__ void average(Real* sums, DivisorOf divisor_of) {
   for (int i = 0; i < N; ++i) sums[i] = mean(sums[i], divisor_of(i));
 }
 
-// N complete sums as elements of the target. Anything that is to be fused after a resize belongs here.
+// N complete sums as elements of the target. They are rounded here and nowhere else.
 template <class T, int N, class Real>
 __device__ __forceinline__ Pack<T, N> finish_sums(const Real* sums) {
   return narrow<T, N>(sums);

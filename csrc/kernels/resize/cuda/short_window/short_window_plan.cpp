@@ -10,6 +10,10 @@ constexpr int kMaxPixelSpread = 2;  // a source row is copied whole, so at most 
 constexpr int kMaxSourceGap = 2 * kPackBytes;  // that is copied along with the rows of a cropped source
 constexpr int kWantedThreads = 128;  // more blocks per multiprocessor overlap their loads and stores better
 constexpr int kMaxThreadRows = 64;
+constexpr double kShrinkStep = 0.75;  // of a tile that does not fit; smaller steps would cost planning time
+constexpr double kMaxWholeRow =
+    1.5;  // times the wanted width; cutting such a row would leave two narrow tiles
+constexpr double kMaxWindowShare = 0.75;  // of shared memory
 
 int longest_window(const Problem& problem) {
   int taps = 1;
@@ -112,7 +116,7 @@ class Planner {
       for (RowBudget budget = wanted_budget(row); budget.teams * budget.rows_per_team > 0;) {
         if (auto plan = plan_for(row, budget)) return plan;
         int& larger = budget.teams > budget.rows_per_team ? budget.teams : budget.rows_per_team;
-        larger = larger * 3 / 4;
+        larger *= kShrinkStep;
       }
       if (row.columns == 1) return std::nullopt;
     }
@@ -131,8 +135,7 @@ class Planner {
         taps_ > 2 ? most_elements : std::clamp(kColumnsPerHalo * channels_, most_elements / 2, most_elements);
     const int64_t row_elements = int64_t{width_.target_size()} * channels_;
     int columns = width_.target_size();
-    if (row_elements >
-        std::min(most_elements, wanted * 3 / 2)) {  // a row that is only a little longer stays whole
+    if (row_elements > std::min<int>(most_elements, wanted * kMaxWholeRow)) {
       const int pack_columns = elements_ / std::gcd(channels_, elements_);
       const int multiple = pack_columns * channels_ <= most_elements ? pack_columns : 1;
       const int limit = std::max(1, wanted / channels_ / multiple) * multiple;
@@ -286,7 +289,8 @@ bool ShortWindowPlan::is_preferred(const Problem& problem) {
   // mostly waste.
   const double window_bytes = std::pow(longest_window(problem) + 1, resampled_outer_axes(problem) + 1) *
                               problem.pixel_channels() * problem.source.element_bytes;
-  if (window_bytes > kMaxSharedBytes * 3 / 4 || !shrinks_at_most(problem, kMaxWidthOnlyTaps)) return false;
+  if (window_bytes > kMaxSharedBytes * kMaxWindowShare || !shrinks_at_most(problem, kMaxWidthOnlyTaps))
+    return false;
   return !problem.shrinks() || is_quicker_at_shrinking(problem);
 }
 

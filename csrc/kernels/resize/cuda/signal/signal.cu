@@ -20,9 +20,12 @@ struct SignalParams {
 };
 
 // A thread has few loads in flight, so as many threads as the filter's registers allow.
+template <bool IsLinear>
+constexpr int kResidentBlocks = IsLinear ? 8 : 4;
+
 template <class T, int Rows, bool IsLinear>
 __global__ void __launch_bounds__(SignalPlan::kThreads,
-                                  resident_blocks(IsLinear ? 8 : 4, SignalPlan::kThreads))
+                                  resident_blocks(kResidentBlocks<IsLinear>, SignalPlan::kThreads))
     resize_signal_kernel(const __grid_constant__ SignalParams p) {
   wait_for_earlier_kernels();
   const auto [row_group, column_tile] = unravel(blockIdx.x, p.row_groups);

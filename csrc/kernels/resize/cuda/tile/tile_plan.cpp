@@ -13,18 +13,21 @@ constexpr int kMaxTileRows = 256, kMaxTileLines = 1024, kMaxRowElements = 2048;
 static_assert(kMaxLineTaps <= UINT16_MAX && kMaxSharedBytes <= UINT16_MAX);
 
 constexpr int kChannelMultiple = 8;  // pixels that are cut here keep the widest loads
-constexpr int kMaxWholeChannels =
-    160;                             // others stay whole up to this, since a flat row is still read in packs
+// Others stay whole up to this, since a flat row is still read in packs.
+constexpr int kMaxWholeChannels = 160;
 constexpr int kMaxThinChannels = 8;  // divides the two kinds of pixel in the tuning table
 constexpr int kMinCutChannels = 32;  // a tile that is too large loses columns before it has fewer channels
 constexpr int kSectorElements = 16, kStoreElements = 4;
-constexpr int kColumnsPerHalo =
-    4;  // neighbouring tiles both load the halo, so a tile is this many times as wide
+// Neighbouring tiles both load the halo, so a tile is this many times as wide.
+constexpr int kColumnsPerHalo = 4;
 
 constexpr int kWantedBlocksPerMultiprocessor = 8;  // two waves, so that the last one is a small share
-constexpr int kScarceBlocksPerMultiprocessor =
-    2;                                  // below this, tiles are halved even if that leaves groups unfilled
+// Below this, tiles are halved even if that leaves groups unfilled.
+constexpr int kScarceBlocksPerMultiprocessor = 2;
 constexpr int kMinReadsPerThread = 64;  // but not if a thread would have too little to do
+
+constexpr double kMaxShrinkStep =
+    0.875;  // of the lines of a tile that does not fit, so that the search ends soon
 
 // Sources read per target: a shrink without antialias skips some.
 double reads_per_target(const AxisMap& map) {
@@ -89,7 +92,8 @@ class Planner {
     for (int64_t lines = shape.slabs * shape.rows;;) {
       const int bytes = shared_layout(shape).total;
       if (bytes > preferred_bytes && lines > 1 && loaded_lines(shape) > kGroupLines) {
-        lines = std::max<int64_t>(1, std::min(lines * 7 / 8, lines * preferred_bytes / bytes));
+        lines =
+            std::max<int64_t>(1, std::min<int64_t>(lines * kMaxShrinkStep, lines * preferred_bytes / bytes));
         shape = with_lines(shape, lines);
       } else if (bytes > kMaxSharedBytes) {
         shape = halved(shape);

@@ -25,7 +25,10 @@ struct WideChannelsPlan {
 
   // The tile kernel wins where its separate passes over rows and columns save many products.
   static bool is_preferred(const Problem& problem) {
-    constexpr double kMinSourcesPerTarget = 0.1, kTapsPerSource = 4.5, kAlwaysFewTaps = 4, kMaxTaps = 16;
+    constexpr double kMinSourcesPerTarget = 0.1;  // further growth repeats the same loads too often
+    constexpr double kTapsPerSource = 4.5;        // more overlap than this, and separate passes are cheaper
+    constexpr double kAlwaysFewTaps = 4;          // bilinear, which the passes would not shorten
+    constexpr double kMaxTaps = 16;               // longer windows outgrow the L1 cache
     const AxisMap &height = problem.axes[kHeight], &width = problem.axes[kWidth];
     const double sources = height.sources_per_target() * width.sources_per_target();
     return problem.channels >= kThreadPacks * kPackChannels && sources >= kMinSourcesPerTarget &&
