@@ -1,4 +1,7 @@
-"""Extends parts of PyTorch once the program imports them, because importing them ourselves would take seconds."""
+"""Extends parts of PyTorch once the program imports them, because importing them ourselves would take seconds.
+
+The launcher loads this file by its path before PyTorch is there, so it needs the standard library only.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,6 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
-
-from ._torch_private import optional
 
 
 class _AfterImport:
@@ -41,13 +42,8 @@ class _AfterImport:
         return found
 
 
-def when_imported(module: str, feature: str, set_up: Callable[[], object]) -> None:
-    """Calls ``set_up`` as soon as ``module`` is there. A failure costs the feature, and never breaks the import."""
-
-    def action() -> None:
-        with optional(feature):
-            set_up()
-
+def after_import(module: str, action: Callable[[], None]) -> None:
+    """Calls ``action`` as soon as ``module`` is there."""
     if module in sys.modules:
         action()
     else:

@@ -15,6 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._import_hook import after_import
+
 DTENSOR_MODULE = "torch.distributed.tensor"
 INDUCTOR_MODULE = "torch._inductor.compile_fx"
 
@@ -31,6 +33,11 @@ def optional(feature: str) -> Iterator[None]:
         yield
     except Exception as error:
         warn_unavailable(feature, repr(error))
+
+
+def when_imported(module: str, feature: str, set_up: Callable[[], None]) -> None:
+    """A failure of ``set_up`` costs the feature, and never breaks the import."""
+    after_import(module, optional(feature)(set_up))
 
 
 def compiled_architectures() -> str:
@@ -78,6 +85,20 @@ def aten_resizes() -> Iterator[tuple[Callable[..., Tensor], str, bool]]:
                 yield function, mode, name.endswith("_aa")
 
 
+def aten_cross_entropies() -> list[Callable[..., Tensor]]:
+    """The functions beneath F.cross_entropy."""
+    packet = torch.ops.aten.cross_entropy_loss
+    return [torch._C._nn.cross_entropy_loss, packet, packet.default]
+
+
+def aten_casts() -> list[Callable[..., Tensor]]:
+    return [torch.ops.aten.to.dtype, torch.ops.aten._to_copy.default]
+
+
+def aten_metadata_readers() -> list[Callable[..., Any]]:
+    return [torch.ops.aten.sym_size.int, torch.ops.aten._assert_tensor_metadata.default]
+
+
 @contextlib.contextmanager
 def wrapping_deterministic_resize(is_cubic: bool, wrapper: Callable[..., Tensor]) -> Iterator[None]:
     """In deterministic mode F.interpolate may call a Python decomposition instead of an op.
@@ -101,11 +122,12 @@ def forget_compiled_code() -> None:
 
 
 def add_inductor_pass(
-    rewrite: Callable[[torch.fx.Graph], None], inserted: Callable[..., Any], version: str, is_on: Callable[[], bool]
+    rewrite: Callable[[torch.fx.Graph], None], inserted: Iterable[Callable[..., Any]], version: Callable[[], str | None]
 ) -> None:
-    """Makes Inductor rewrite each graph before autograd, while ``is_on()``, after the program's own passes.
+    """Makes Inductor rewrite each graph before autograd, after the program's own passes.
 
-    The rewrite may insert calls of ``inserted``. ``version`` stands for both in Inductor's cache keys.
+    The rewrite may insert calls of the ``inserted`` functions. ``version()`` stands for all that in Inductor's cache
+    keys, and while it is None nothing is rewritten.
     """
     from torch._inductor import config
     from torch._inductor.custom_graph_pass import CustomGraphPass
@@ -121,16 +143,16 @@ def add_inductor_pass(
 
         def uuid(self) -> Any:
             earlier = [getattr(step, "uuid", lambda: None)() for step in self.earlier]
-            return None if None in earlier else repr((version, earlier))
+            return None if None in earlier else repr((version(), earlier))
 
     def settings() -> dict[str, Any]:
         # An ahead-of-time package has to run without this one.
-        if not is_on() or V.aot_compilation is True:
+        if version() is None or V.aot_compilation is True:
             return {}
-        cacheable = config.unsafe_marked_cacheable_functions | {f"{inserted.__module__}.{inserted.__name__}": version}
+        ours = {f"{function.__module__}.{function.__name__}": version() for function in inserted}
         return {
             "pre_grad_custom_pass": Pass(config.pre_grad_custom_pass),
-            "unsafe_marked_cacheable_functions": cacheable,
+            "unsafe_marked_cacheable_functions": config.unsafe_marked_cacheable_functions | ours,
         }
 
     # Later releases keep these settings per thread, so they are made around each compilation.

@@ -135,6 +135,7 @@ at::ScalarType result_dtype(const char* op, const Tensor& source, std::optional<
 Tensor interpolate_into(const Tensor& out, const Tensor& input, SymIntArrayRef output_size,
                         std::string_view mode, bool align_corners, ScaleFactors scale_factors, bool antialias,
                         std::optional<at::ScalarType> out_dtype) {
+  const ReportedCall reported("interpolate", input, output_size);
   const ResizeGeometry geometry("interpolate", input, spatial_size_of(input), output_size, mode,
                                 align_corners, scale_factors, antialias);
   const Filter filter = geometry.filter();
@@ -160,6 +161,7 @@ Tensor interpolate_backward_into(const Tensor& out, const Tensor& grad_output, S
                                  std::string_view mode, bool align_corners, ScaleFactors scale_factors,
                                  bool antialias, std::optional<at::ScalarType> out_dtype,
                                  std::optional<bool> channels_last) {
+  const ReportedCall reported("interpolate_backward", grad_output, input_size);
   const ResizeGeometry geometry("interpolate_backward", grad_output, input_size, spatial_size_of(grad_output),
                                 mode, align_corners, scale_factors, antialias);
   INDEXOPS_CHECK_NOT_IMPLEMENTED(
@@ -237,7 +239,7 @@ Tensor interpolate_autocast(const Tensor& input, SymIntArrayRef output_size, std
   const bool is_half = input.scalar_type() == at::kHalf || input.scalar_type() == at::kBFloat16;
   const bool widens =
       input.is_cpu() ? mode == "area" && input.dim() == 5 : mode != "area" && mode != "inter-area";
-  if (is_half && widens && !out_dtype) out_dtype = at::kFloat;
+  if (is_half && widens && !out_dtype && !resize_keeps_half) out_dtype = at::kFloat;
   return forward_op().call(input, output_size, mode, align_corners, scale_factors, antialias, out_dtype);
 }
 
@@ -252,6 +254,13 @@ Tensor dispatch_interpolate(const Tensor& input, SymIntArrayRef output_size, std
                             bool align_corners, ScaleFactors scale_factors, bool antialias,
                             std::optional<at::ScalarType> out_dtype) {
   return forward_op().call(input, output_size, mode, align_corners, scale_factors, antialias, out_dtype);
+}
+
+Tensor dispatch_interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size,
+                                     std::string_view mode, bool align_corners, ScaleFactors scale_factors,
+                                     at::ScalarType out_dtype) {
+  return backward_op().call(grad_output, input_size, mode, align_corners, scale_factors, false, out_dtype,
+                            std::nullopt);
 }
 
 TORCH_LIBRARY_FRAGMENT(indexops, m) {

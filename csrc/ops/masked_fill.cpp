@@ -118,6 +118,7 @@ c10::SymDimVector broadcast_shape(const char* op, const Tensor& input, const Ten
 
 Tensor fill(const char* op, const Tensor& input, const Tensor& mask, const FillValue& value,
             FillRule::Kind kind = FillRule::Kind::kWhereMask) {
+  const ReportedCall reported(op, input);
   Tensor output = allocate(broadcast_shape(op, input, mask), input.scalar_type(), input.device());
   if (needs_kernel(output))
     copy_into(output, input, value.rule(mask, kind), broadcast_strides(mask, output.dim()));
@@ -125,6 +126,7 @@ Tensor fill(const char* op, const Tensor& input, const Tensor& mask, const FillV
 }
 
 Tensor& fill_in_place(Tensor& input, Tensor mask, const FillValue& value) {
+  const ReportedCall reported("masked_fill", input);
   INDEXOPS_CHECK(SymIntArrayRef(broadcast_shape("masked_fill_", input, mask)) == input.sym_sizes(),
                  "masked_fill_: expected a mask that broadcasts to the input's shape ", input.sym_sizes(),
                  ", got ", mask.sym_sizes());

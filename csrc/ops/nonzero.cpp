@@ -95,6 +95,7 @@ void shrink_columns(const Tensor& table, int64_t rows) {
 // Waits for the count, then fills the table that make_table(count) returns.
 template <class MakeTable>
 Tensor list_all(const Tensor& input, bool table_is_new, MakeTable make_table) {
+  const ReportedCall reported("nonzero", input);
   check_input("nonzero", input);
   if (input.numel() == 0) return make_table(0);
   const ScanInput description(input);
@@ -118,6 +119,7 @@ Tensor list_all(const Tensor& input, bool table_is_new, MakeTable make_table) {
 
 // Fills `table`, and `count` if it is defined, without waiting for the device.
 void list_first(const Tensor& input, int64_t fill, const Tensor& table, const Tensor& count) {
+  const ReportedCall reported(count.defined() ? "nonzero_bounded" : "nonzero_static", input);
   if (input.is_meta() || (table.numel() == 0 && !count.defined())) return;
   const ScanInput description(input);
   const mask::Table rows =

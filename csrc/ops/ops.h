@@ -1,14 +1,19 @@
 // The ops as C++ functions, for the switch.
 #pragma once
 
+#include <atomic>
+
 #include "ops/support/resize_args.h"
 
 namespace indexops {
 
-// The op itself, with autograd.
+// The ops themselves, with autograd.
 Tensor dispatch_interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_view mode,
                             bool align_corners, ScaleFactors scale_factors, bool antialias,
                             std::optional<at::ScalarType> out_dtype);
+Tensor dispatch_interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size,
+                                     std::string_view mode, bool align_corners, ScaleFactors scale_factors,
+                                     at::ScalarType out_dtype);
 
 // The kernels. They may return `out`, if that has the result's shape and strides, and otherwise a new tensor.
 // `out` is undefined, or else of the result's dtype and device and apart from the input.
@@ -49,5 +54,12 @@ Tensor find_nonzero(const Tensor& input);
 Tensor& find_nonzero_out(const Tensor& input, Tensor& out);
 Tensor nonzero_static(const Tensor& input, SymInt size, int64_t fill_value);
 Tensor& nonzero_static_out(const Tensor& input, SymInt size, int64_t fill_value, Tensor& out);
+
+// F.cross_entropy, with autograd, for plain logits of 3 to 5 axes and a target of their spatial size.
+Tensor dense_cross_entropy(const Tensor& input, const Tensor& target, const std::optional<Tensor>& weight,
+                           int64_t ignore_index, std::string_view reduction, double label_smoothing);
+
+// Whether a resize under autocast returns its input's half dtype. The switch sets it.
+inline std::atomic<bool> resize_keeps_half{false};
 
 }  // namespace indexops

@@ -49,6 +49,7 @@ void permute(const Tensor& input, const Tensor& output, const std::array<Axis, 5
 }  // namespace
 
 Tensor pixel_shuffle(const Tensor& input, int64_t factor) {
+  const ReportedCall reported("pixel_shuffle", input);
   const int64_t cell = check_arguments("pixel_shuffle", "upscale_factor", input, factor);
   for (const int64_t axis : {-2, -1}) {
     INDEXOPS_CHECK_VALUE(
@@ -72,6 +73,7 @@ Tensor pixel_shuffle(const Tensor& input, int64_t factor) {
 }
 
 Tensor pixel_unshuffle(const Tensor& input, int64_t factor) {
+  const ReportedCall reported("pixel_unshuffle", input);
   const int64_t cell = check_arguments("pixel_unshuffle", "downscale_factor", input, factor);
   INDEXOPS_CHECK_VALUE(
       input.sym_size(-3).maybe_as_int().value_or(0) <= INT64_MAX / cell,

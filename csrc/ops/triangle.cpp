@@ -50,6 +50,7 @@ void write_triangle(const Tensor& output, const Tensor& input, const SymInt& dia
 
 template <Triangle Kept>
 Tensor triangle(const Tensor& input, SymInt diagonal) {
+  const ReportedCall reported(kName<Kept>, input);
   check_matrices(kName<Kept>, input);
   Tensor output = allocate(input.sym_sizes(), input.scalar_type(), input.device());
   write_triangle<Kept>(output, input, diagonal);
@@ -58,6 +59,7 @@ Tensor triangle(const Tensor& input, SymInt diagonal) {
 
 template <Triangle Kept>
 Tensor& triangle_(Tensor& input, SymInt diagonal) {
+  const ReportedCall reported(kName<Kept>, input);
   check_matrices(kName<Kept>, input);
   if (!needs_kernel(input)) return input;
   // Not a refusal: the switch must not hand this call to PyTorch, which would corrupt the matrix.
@@ -71,6 +73,7 @@ Tensor& triangle_(Tensor& input, SymInt diagonal) {
 
 template <Triangle Kept>
 Tensor& triangle_out(const Tensor& input, SymInt diagonal, Tensor& out) {
+  const ReportedCall reported(kName<Kept>, input);
   check_matrices(kName<Kept>, input);
   check_out(kName<Kept>, out, input.scalar_type(), input.device());
   if (out.is_same(input)) return triangle_<Kept>(out, diagonal);

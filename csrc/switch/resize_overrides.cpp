@@ -9,6 +9,9 @@
 namespace indexops {
 namespace {
 
+constexpr const char* kUnusualArguments =
+    "the sizes or scales do not match the tensor, or some scales are missing";
+
 struct Mode {
   std::string_view name;
   bool antialias = false;
@@ -48,7 +51,7 @@ struct Options {
 Tensor deliver(const Tensor& out, const Tensor& source, c10::function_ref<Tensor()> compute) {
   if (!out.defined()) return compute();
   check_out("interpolate", out, source.scalar_type(), source.device());
-  if (out.is_alias_of(source)) return {};
+  if (out.is_alias_of(source)) return decline("out= shares memory with the input");
   const Tensor result = compute();
   if (!result.defined() || result.is_same(out)) return result;
   if (resize_out(out, result.sym_sizes())) out.as_strided_(result.sizes(), result.strides());
@@ -56,10 +59,11 @@ Tensor deliver(const Tensor& out, const Tensor& source, c10::function_ref<Tensor
 }
 
 Tensor forward(Mode mode, const Tensor& input, SymIntArrayRef size, const Options& options) {
-  if (!options.covers(input) || size.size() != options.axes) return {};
+  if (!options.covers(input) || size.size() != options.axes) return decline(kUnusualArguments);
   // PyTorch's kernel has the same bits and is quicker, but misreads a lanczos result that is one pixel wide.
   const bool is_cpu_image = input.is_cpu() && input.scalar_type() == at::kByte;
-  if (is_cpu_image && (mode.name == "inter-area" || (mode.name == "lanczos" && size[1] != 1))) return {};
+  if (is_cpu_image && (mode.name == "inter-area" || (mode.name == "lanczos" && size[1] != 1)))
+    return decline("PyTorch's kernel for this mode of uint8 is quicker");
   return deliver(options.out, input, [&] {
     return interpolate_into(options.out, input, size, mode.name, options.align_corners,
                             options.scale_factors(), mode.antialias, {});
@@ -70,7 +74,7 @@ Tensor backward(Mode mode, const Tensor& grad, SymIntArrayRef output_size, SymIn
                 const Options& options) {
   if (!options.covers(grad) || input_shape.size() != options.axes + 2 ||
       grad.sym_sizes().slice(0, 2) != input_shape.slice(0, 2) || grad.sym_sizes().slice(2) != output_size) {
-    return {};
+    return decline(kUnusualArguments);
   }
   // Like PyTorch, assume a channels-last input. forward_with_own_node() takes the calls where that is wrong.
   const std::string name =
@@ -118,7 +122,12 @@ void override_mode(Overrides& overrides, Mode mode) {
   overrides.add<Backward>(as_backward);
   overrides.add<BackwardOut>(as_backward);
 #ifdef INDEXOPS_WITH_CUDA
-  overrides.add_at_cuda_autocast<Forward>(as_forward<forward_under_autocast>(mode));
+  overrides.add_at_cuda_autocast<Forward>(
+      [mode](const Tensor& input, SymIntArrayRef size, const auto&... rest) {
+        if (!resize_keeps_half) return forward_under_autocast(mode, input, size, Options(rest...));
+        const WithoutAutocast no_autocast;
+        return Forward::call(input, size, rest...);
+      });
 #endif
 }
 
@@ -128,9 +137,10 @@ Tensor pool_images(int axes, const Tensor& source, const Tensor& out, bool chann
                    c10::function_ref<Tensor(const Tensor& images, const Tensor& out)> compute) {
   if (!source.is_floating_point() || source.numel() == 0 ||
       (source.dim() != axes + 1 && source.dim() != axes + 2))
-    return {};
+    return decline("the input is empty, or not floating-point images");
   const auto format = channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
-  if (out.defined() && out.numel() > 0 && !out.is_contiguous(format)) return {};
+  if (out.defined() && out.numel() > 0 && !out.is_contiguous(format))
+    return decline("out= has another layout than the result");
   return deliver(out, source, [&] {
     if (source.dim() == axes + 2) return compute(source, out);
     return compute(source.unsqueeze(0), {}).contiguous().squeeze_(0);
@@ -155,7 +165,7 @@ constexpr auto kPoolBackward = [](const Tensor& grad, const Tensor& input, const
   if (leading < 1 || grad.dim() != input.dim() ||
       grad.sizes().slice(0, leading) != input.sizes().slice(0, leading) ||
       grad.scalar_type() != input.scalar_type() || grad.device() != input.device()) {
-    return Tensor();
+    return decline(kUnusualArguments);
   }
   const bool channels_last = pools_channels_last(Axes, input);
   return pool_images(Axes, grad, Options(out...).out, channels_last,

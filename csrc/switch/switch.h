@@ -1,11 +1,15 @@
 #pragma once
 
+#include <string>
+
 namespace indexops {
 
 class Overrides;
 void override_resizing(Overrides& overrides);
+void override_cross_entropy(Overrides& overrides);
 
-// Routes aten's ops to our kernels, or back.
-void set_overrides(bool on);
+// Routes one family of aten's ops to our kernels, or back. The names are the keywords of
+// torch_indexops.enable.
+void set_overrides(const std::string& family, bool on);
 
 }  // namespace indexops

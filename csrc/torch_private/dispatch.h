@@ -1,6 +1,7 @@
 // Questions to the dispatcher.
 #pragma once
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
@@ -24,6 +25,18 @@ inline bool stands_for_cpu(const at::Tensor& tensor) {
 inline bool is_observed(const at::Tensor& tensor) {
   const c10::DispatchKeySet keys = tensor.key_set() | c10::impl::tls_local_dispatch_key_set().included_;
   return keys.has_any(c10::DispatchKeySet({c10::DispatchKey::Python, c10::DispatchKey::Tracer}));
+}
+
+// Whether this is an ordinary dense tensor, outside any torch.func transform, mode or tracer.
+inline bool is_ordinary(const at::Tensor& tensor) {
+  return !at::isTensorSubclassLike(tensor) && !is_observed(tensor) && tensor.layout() == at::kStrided &&
+         !tensor.is_nested() && !tensor.is_neg() && !tensor._is_zerotensor() &&
+         !tensor.key_set().has(c10::DispatchKey::Functionalize);
+}
+
+// Whether it holds no data, as in a compiler's trace.
+inline bool is_placeholder(const at::Tensor& tensor) {
+  return tensor.has_storage() && tensor.storage().device_type() == at::kMeta;
 }
 
 inline bool is_under_autocast(const at::Tensor& tensor) {

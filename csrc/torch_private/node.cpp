@@ -1,5 +1,4 @@
 #include <torch/csrc/autograd/VariableTypeUtils.h>
-#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 
 #include "torch_private/adjoint_node.h"
 
@@ -30,7 +29,5 @@ AttachHistory prepare_history(const char* node_name, std::initializer_list<Adjoi
     }
   };
 }
-
-torch::CppFunction not_differentiable() { return engine::autogradNotImplementedFallback(); }
 
 }  // namespace indexops::autograd

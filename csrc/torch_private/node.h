@@ -32,9 +32,6 @@ AttachHistory prepare_history(const char* node_name, std::initializer_list<Adjoi
                               at::ArrayRef<at::Tensor> tensors = {}, c10::SymIntArrayRef sizes = {},
                               Writes writes = Writes::kNewTensor);
 
-// An Autograd kernel whose gradient raises.
-torch::CppFunction not_differentiable();
-
 bool supports_compiled_autograd();
 
 inline bool needs_grad(const at::Tensor& input) {

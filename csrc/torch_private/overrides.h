@@ -9,9 +9,18 @@
 #include <mutex>
 
 #include "kernels/common/refusal.h"
+#include "ops/support/call_report.h"
 #include "ops/support/dtypes.h"
+#include "torch_private/dispatch.h"
 
 namespace indexops {
+
+// What an override returns in order to hand a call to PyTorch. Only the report sees the reason.
+inline thread_local const char* reason_for_declining = "";
+inline at::Tensor decline(const char* reason) {
+  reason_for_declining = reason;
+  return {};
+}
 
 // One entry of the dispatcher's table: an op under one key.
 class KernelSlot {
@@ -39,7 +48,7 @@ class KernelSlot {
 template <class AtenOp, class Ours, class Signature = typename AtenOp::schema>
 struct Override;
 
-// Ours declines a call, having changed nothing, by a Refusal or an undefined result. The displaced kernel
+// Ours declines a call, having changed nothing, by a Refusal or by decline(). The displaced kernel
 // then takes it, so that calls we do not cover still work and bad ones fail in PyTorch's words.
 //
 // The dispatcher rewrites its table without a lock. All state is static, as it is in aten's own kernels, so
@@ -48,15 +57,18 @@ template <class AtenOp, class Ours, class Return, class... Arguments>
 struct Override<AtenOp, Ours, Return(Arguments...)> {
   static inline std::optional<Ours> ours;
   static inline KernelSlot *cpu_slot, *cuda_slot;
+  static inline bool is_last_chance = true;  // rather than above another override of the op
 
   static torch::CppFunction make_kernel() { return torch::CppFunction(TORCH_FN(call)); }
 
   static Return call(c10::DispatchKeySet keys, Arguments... arguments) {
     at::Tensor result;
     try {
-      if ((is_plain(arguments) && ...)) result = (*ours)(arguments...);
-    } catch (const Refusal&) {
-      // PyTorch decides below.
+      result = (is_plain(arguments) && ...) ? (*ours)(arguments...)
+                                            : decline("a dtype that we do not know, or named axes");
+      if (!result.defined() && is_reporting()) report(reason_for_declining, arguments...);
+    } catch (const Refusal& refusal) {
+      if (is_reporting()) report(refusal.reason(), arguments...);
     }
     if (!result.defined()) {
       KernelSlot* const slot = keys.has_backend(c10::BackendComponent::CUDABit) ? cuda_slot : cpu_slot;
@@ -70,6 +82,12 @@ struct Override<AtenOp, Ours, Return(Arguments...)> {
   }
 
  private:
+  template <class... Rest>
+  static void report(const char* reason, const at::Tensor& input, const Rest&...) {
+    if (is_last_chance && !is_placeholder(input))
+      report_declined(AtenOp::name, describe_shape(input), reason);
+  }
+
   // Named tensors, which only some releases have, need PyTorch's kernel to carry the names over.
   template <class T>
   static auto has_names(const T& tensor, int) -> decltype(tensor.has_names()) {
@@ -114,6 +132,12 @@ class Overrides {
     add_at<AtenOp>(c10::DispatchKey::AutogradCPU, ours);
   }
 
+  // Instead of the other ops that PyTorch makes this one of, on every device and above autograd.
+  template <class AtenOp, class Ours>
+  void add_for_composite(Ours ours) {
+    add_at<AtenOp>(c10::DispatchKey::CompositeImplicitAutograd, ours);
+  }
+
   void turn(bool on);
 
  private:
@@ -126,6 +150,7 @@ class Overrides {
   void add_at(c10::DispatchKey key, Ours ours) {
     using Kernel = Override<AtenOp, Ours>;
     Kernel::ours.emplace(ours);
+    Kernel::is_last_chance = key == c10::DispatchKey::CompositeImplicitAutograd;
     Kernel::cpu_slot = Kernel::cuda_slot = add_slot(find<AtenOp>(), key, Kernel::make_kernel);
   }
 

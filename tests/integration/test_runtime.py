@@ -149,17 +149,15 @@ def test_eight_threads_on_their_own_streams(device):
         list(pool.map(work, inputs))
 
 
-@pytest.mark.parametrize("call", ["nonzero(x)", "interpolate_cross_entropy(x, labels, mode='linear')"])
-def test_a_failed_kernel_does_not_leave_the_host_polling(cuda, call):
-    program = f"""
+def test_a_failed_kernel_does_not_leave_the_host_polling(cuda):
+    program = """
 import torch, torch_indexops
 x, outside = torch.ones(100, 2, 3, device="cuda"), torch.tensor([1000], device="cuda")
-labels = torch.zeros(100, 5, dtype=torch.int64, device="cuda")
-torch_indexops.{call}, x[outside % 100]
+torch_indexops.nonzero(x), x[outside % 100]
 torch.cuda._sleep(200_000_000)
 x[outside]
 print("queued", flush=True)
-torch_indexops.{call}
+torch_indexops.nonzero(x)
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
     assert "queued" in result.stdout

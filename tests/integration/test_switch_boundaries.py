@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 import torch_indexops as ops
 from torch_indexops._build.loader import extension
-from torch_indexops._switch import inductor
+from torch_indexops._switch import compiled_resize
 
 aten = torch.ops.aten
 HAS_LANCZOS = hasattr(aten, "_upsample_lanczos2d_aa")
@@ -165,15 +165,15 @@ def test_compiled_inter_area():
 
 def test_a_mode_or_keyword_of_a_later_release_is_left_alone(monkeypatch):
     x = torch.randn(1, 1, 4, 4)
-    monkeypatch.setattr(inductor, "_SPELLINGS", [(lambda x, **_: -x, inductor._read_interpolate)])
+    monkeypatch.setattr(compiled_resize, "_SPELLINGS", [(lambda x, **_: -x, compiled_resize._read_interpolate)])
     for arguments in ({"mode": "spline"}, {"mode": "bicubic", "border": "wrap"}):
-        assert torch.equal(inductor.routed(0, x, size=4, **arguments), -x)
+        assert torch.equal(compiled_resize.routed(0, x, size=4, **arguments), -x)
 
 
 def test_a_device_without_our_kernels_is_left_alone(monkeypatch):
     monkeypatch.setattr(extension, "has_kernels_for", lambda device: False)
     x = torch.randn(1, 3, 5, 5)
-    compiled = partial(inductor.routed, inductor._INDICES[id(F.interpolate)])
+    compiled = partial(compiled_resize.routed, compiled_resize.INDICES[id(F.interpolate)])
     with ops.enabled():
         assert not ops.explain(decompositions._upsample_linear_vec, x, [9, 9], False, None).kernels
         with FakeTensorMode() as mode:

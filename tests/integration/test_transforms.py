@@ -59,7 +59,6 @@ TRANSFORMS = {
     "jacfwd": lambda f: lambda x: func.jacfwd(lambda t: f(x * t[0] + t[1]).sin())(x.new_tensor([1.0, 0.1])),
     "functionalize": func.functionalize,
 }
-DERIVATIVES = {"grad", "jacrev", "jacfwd"}
 # Innermost first. The triples have vmap in the middle, where its rules work on views.
 COMPOSITIONS = [
     *itertools.product(TRANSFORMS, repeat=1),
@@ -84,8 +83,8 @@ def test_compositions_agree_with_pytorch(device, call):
     x = torch.randn(SHAPE, dtype=torch.float64, device=device)
     ours, pytorch = (f if call.differentiable else as_floats(f) for f in (call.ours, call.pytorch))
     for names in COMPOSITIONS:
-        if call is LOSS and ("jacfwd" in names or sum(name in DERIVATIVES for name in names) > 1):
-            continue  # it has one backward only
+        if call is LOSS and "jacfwd" in names:
+            continue  # it has no forward mode
         # Functionalizing changes no value, and PyTorch cannot differentiate all that it produces.
         expected = composed([name for name in names if name != "functionalize"], pytorch)(x)
         try:

@@ -2,6 +2,8 @@
 
 import math
 import random
+import subprocess
+import sys
 from functools import partial
 
 import pytest
@@ -31,6 +33,7 @@ def random_scores(rng, device):
     rank = rng.choice([1, 2, 2, 2, 3])
     inputs = [log_uniform(rng, [300, 70, 12][rank - 1]) for _ in range(rank)]
     size = [rng.choice([n, 4 * n, log_uniform(rng, [2000, 300, 30][rank - 1])]) for n in inputs]
+    size = inputs if rng.random() < 0.2 else size
     room = max(1, 400_000 // math.prod(map(max, inputs, size)))
     shape = [rng.randint(1, 2), min(room, rng.choice([1, 2, 4, 8, 19, 150])), *inputs]
     arguments = {"mode": ["linear", "bilinear", "trilinear"][rank - 1], "align_corners": rng.choice([None, True])}
@@ -159,8 +162,8 @@ def test_narrow_label_dtypes(example):
 
 
 @pytest.mark.parametrize("label", [5, -1, 2**32, -(2**63)])
-def test_a_label_out_of_range_is_reported_and_the_next_call_works(example, label):
-    x, target = example
+def test_on_the_cpu_a_label_out_of_range_is_reported_and_the_next_call_works(label):
+    x, target = torch.randn(2, 5, 6, 7), torch.randint(5, (2, 24, 21))
     bad = target.clone()
     bad[1, 17, 3] = label
     with pytest.raises(IndexError, match=f"labels from 0 to 4 or ignore_index -100, got {label}"):
@@ -169,7 +172,7 @@ def test_a_label_out_of_range_is_reported_and_the_next_call_works(example, label
 
 
 @pytest.mark.allocator
-def test_in_a_graph_a_label_out_of_range_gives_nan(cuda):
+def test_the_loss_and_its_gradient_in_a_graph(cuda):
     x, target = torch.randn(2, 5, 6, 7, device=cuda, requires_grad=True), torch.randint(5, (2, 24, 21), device=cuda)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -177,9 +180,32 @@ def test_in_a_graph_a_label_out_of_range_gives_nan(cuda):
         (grad,) = torch.autograd.grad(loss, x)
     graph.replay()
     assert_near(loss, unfused(x, target))
-    target[0, 0, 0] = 2**40
-    graph.replay()
-    assert loss.isnan() and grad.isnan().any()
+    assert_near(grad, gradient_of(partial(unfused, target=target), x, None))
+
+
+@pytest.mark.parametrize(("op", "size"), [("interpolate_cross_entropy", 9), ("cross_entropy", 6)])
+def test_on_cuda_a_label_out_of_range_fails_an_assertion_that_names_the_op(cuda, op, size):
+    program = f"""
+import torch, torch_indexops
+x, target = torch.randn(2, 5, 6, 6, device="cuda"), torch.zeros(2, {size}, {size}, dtype=torch.int64, device="cuda")
+print(torch_indexops.interpolate_cross_entropy(x, target, weight=x.new_full([5], torch.nan)).item(), flush=True)
+target[1, 3:] = 2**40
+loss = torch_indexops.interpolate_cross_entropy(x, target)
+print("queued", flush=True)
+loss.item()
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert {"nan", "queued"} <= set(result.stdout.splitlines())
+    assert result.stdout.count(f"{op}: expected labels from 0 to 4 or ignore_index -100, got {2**40}") == 1
+    assert f'"{op}: a label is neither a class' in result.stderr and "device-side assert" in result.stderr
+
+
+def test_the_loss_never_waits(cuda, forbid_sync):
+    x, target = torch.randn(2, 5, 6, 7, device=cuda, requires_grad=True), torch.randint(5, (2, 24, 21), device=cuda)
+    weight = torch.rand(5, device=cuda)
+    with forbid_sync():
+        interpolate_cross_entropy(x, target, weight=weight, label_smoothing=0.1).backward()
+    assert x.grad.isfinite().all()
 
 
 def test_bad_arguments(example):
@@ -199,14 +225,21 @@ def test_bad_arguments(example):
             interpolate_cross_entropy(**{"input": x, "target": target, **arguments})
 
 
-def test_derivatives_that_are_missing_say_so(example):
+def test_forward_mode_says_that_it_is_missing(example):
     x, target = example
-    function = partial(interpolate_cross_entropy, target=target)
     with pytest.raises(NotImplementedError, match="forward-mode"):
-        torch.func.jvp(function, (x,), (x,))
-    (grad,) = torch.autograd.grad(function(x.requires_grad_()), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="not implemented"):
-        grad.sum().backward()
+        torch.func.jvp(partial(interpolate_cross_entropy, target=target), (x,), (x,))
+
+
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_second_derivatives(device, reduction, is_plain):
+    x = torch.randn(2, 3, 3, 2, dtype=torch.float64, device=device, requires_grad=True)
+    options = {} if is_plain else {"weight": x.new_tensor([0.5, 1, 3]), "label_smoothing": 0.2, "ignore_index": 1}
+    target = torch.randint(3, (2, 4, 5), device=device)
+    assert torch.autograd.gradgradcheck(
+        partial(interpolate_cross_entropy, target=target, reduction=reduction, **options), x
+    )
 
 
 def test_per_example_gradients(example):

@@ -20,7 +20,7 @@ PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 @pytest.fixture
 def switch_off_afterwards():
     yield
-    while _switch._depth:  # a page may show enable() without disable()
+    while _switch.current_settings():  # a page may show enable() without disable()
         ops.disable()
 
 

@@ -20,6 +20,7 @@ def _cross_entropy_in_pytorch(
     ignore_index: int,
     reduction: str,
     smoothing: float,
+    scale_factors: None,
 ) -> Tensor:
     logits = F.interpolate(input, target.shape[1:], mode=mode, align_corners=corners)
     return F.cross_entropy(
@@ -48,11 +49,11 @@ def interpolate_cross_entropy(
 ) -> Tensor:
     """``F.cross_entropy`` of the logits ``input``, resized to the size of the label map ``target``.
 
-    A label out of range raises IndexError. To know that, a CUDA call waits until the labels have been read; inside
-    a CUDA graph it cannot, and the loss is NaN instead.
+    It never waits for the GPU. As in PyTorch, a label out of range raises IndexError on the CPU, and fails a
+    device-side assertion on CUDA.
     """
     corners = checked_corners("interpolate_cross_entropy", mode, align_corners)
-    return _cross_entropy(input, target, weight, mode, corners, ignore_index, reduction, label_smoothing)
+    return _cross_entropy(input, target, weight, mode, corners, ignore_index, reduction, label_smoothing, None)
 
 
 def interpolate_argmax(

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._import_hook import when_imported
-from .._torch_private import INDUCTOR_MODULE, decompose_ahead_of_time
+from .._torch_private import INDUCTOR_MODULE, decompose_ahead_of_time, when_imported
 from .structure import ops
 
 _FIRST_RELEASE_KNOWN_TO_BE_RIGHT = "2.16"

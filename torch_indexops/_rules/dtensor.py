@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from .._import_hook import when_imported
-from .._torch_private import DTENSOR_MODULE, register_sharding
+from .._torch_private import DTENSOR_MODULE, register_sharding, when_imported
 from .structure import STRUCTURES, PerElement, PerImage, PerLeadingAxis, Structure, Whole
 
 # Each choice holds the split axis of the result, then that of each tensor argument, or None if it stays whole.

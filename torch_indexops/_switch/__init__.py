@@ -7,23 +7,20 @@ import functools
 import threading
 from collections.abc import Iterator
 
+from typing_extensions import Unpack
+
 from .._build.loader import extension
-from .._import_hook import when_imported
-from .._torch_private import INDUCTOR_MODULE, forget_compiled_code
+from .._torch_private import INDUCTOR_MODULE, forget_compiled_code, when_imported
 from .deterministic import routing_deterministic
+from .settings import FAMILIES, Keywords, Settings
 
 _lock = threading.RLock()
-_depth = 0
+_requests: list[Settings] = []  # one for each enable() that is not undone yet; the last one counts
 _undo = contextlib.ExitStack()
 
 
-@contextlib.contextmanager
-def _routing_eager() -> Iterator[None]:
-    try:
-        extension.set_overrides(True)
-        yield
-    finally:
-        extension.set_overrides(False)
+def current_settings() -> Settings | None:
+    return next(reversed(_requests), None)
 
 
 @functools.cache  # once: the pass stays, and looks at the switch on each compilation
@@ -31,42 +28,59 @@ def _route_compiled() -> None:
     def add_pass() -> None:
         from .inductor import add_pass
 
-        add_pass(is_on=lambda: _depth > 0)
+        add_pass(current_settings)
 
     when_imported(INDUCTOR_MODULE, "the switch under torch.compile", add_pass)
 
 
-def enable() -> None:
+def _route(settings: Settings) -> contextlib.ExitStack:
+    """Returns what undoes it."""
+    with contextlib.ExitStack() as undo:
+        for family in FAMILIES:
+            if getattr(settings, family):
+                undo.callback(extension.set_overrides, family, False)
+                extension.set_overrides(family, True)
+        undo.callback(extension.set_resize_keeps_half, False)
+        extension.set_resize_keeps_half(settings.keep_half)
+        if settings.resize:
+            undo.enter_context(routing_deterministic())
+            _route_compiled()
+        return undo.pop_all()
+
+
+def _set_requests(requests: list[Settings]) -> None:
+    global _requests, _undo
+    if requests[-1:] != _requests[-1:]:
+        _undo.close()
+        if requests:
+            _undo = _route(requests[-1])
+        forget_compiled_code()
+    _requests = requests
+
+
+def enable(**keywords: Unpack[Keywords]) -> None:
     """Makes PyTorch's own functions, methods and modules run on our kernels, in every thread, until :func:`disable`.
 
-    Calls nest. Turning the switch on or off discards what ``torch.compile`` has compiled so far.
+    With ``keep_half=True``, a resize under autocast returns its input's half dtype instead of float32. ``resize``,
+    ``cross_entropy``, ``masked_fill``, ``triangles``, ``pixel_shuffle`` or ``nonzero=False`` leaves that family of ops
+    to PyTorch.
+
+    Calls nest, and the innermost one's keywords hold. A change discards what ``torch.compile`` has compiled so far.
     """
-    global _depth, _undo
     with _lock:
-        if _depth == 0:
-            with contextlib.ExitStack() as steps:
-                steps.enter_context(_routing_eager())
-                steps.enter_context(routing_deterministic())
-                _route_compiled()
-                forget_compiled_code()
-                _undo = steps.pop_all()
-        _depth += 1
+        _set_requests([*_requests, Settings.of(keywords)])
 
 
 def disable() -> None:
-    """Undoes one call of :func:`enable`, if there is one."""
-    global _depth
+    """Undoes the last call of :func:`enable`, if there is one."""
     with _lock:
-        was_on, _depth = _depth > 0, max(0, _depth - 1)
-        if was_on and _depth == 0:
-            _undo.close()
-            forget_compiled_code()
+        _set_requests(_requests[:-1])
 
 
 @contextlib.contextmanager
-def enabled() -> Iterator[None]:
+def enabled(**keywords: Unpack[Keywords]) -> Iterator[None]:
     """:func:`enable` for the length of a ``with`` block. Keep the backward pass inside it too."""
-    enable()
+    enable(**keywords)
     try:
         yield
     finally:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .._functional.resize import covers, interpolate_op, scaled_size
+from .._tools.report import report_declined
 from .._torch_private import optional, wrapping_deterministic_resize
 
 _MIN_CHANNELS_LAST_CHANNELS = 16  # with fewer, PyTorch's linear result on CUDA is contiguous
@@ -41,6 +42,8 @@ def _resize(
             output = interpolate_op(input, sizes, f"{mode}:decomposed", bool(align_corners), scales, False, input.dtype)
             is_planar = input.is_cuda and not is_cubic and input.shape[1] < _MIN_CHANNELS_LAST_CHANNELS
             return output.contiguous() if is_planar else output
+    if is_plain:
+        report_declined("interpolate", input, "in deterministic mode, it has an unusual dtype or argument")
     return decomposition(input, size, align_corners, scales)
 
 

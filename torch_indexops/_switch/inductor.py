@@ -1,193 +1,48 @@
 """The switch under torch.compile, where Inductor generates its own code and never meets the overridden kernels.
 
-Inductor's fills, triangles and shuffles fuse with their neighbours, so they stay. So does its forward of the cheap
-resize modes, wherever that is the very map of which our backward is the transpose.
+Inductor's fills, triangles, shuffles and plain cross entropy fuse with their neighbours, so they stay.
 """
 
 from __future__ import annotations
 
 import hashlib
-import inspect
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from .._build.loader import extension
-from .._functional.resize import MODES, covers
-from .._torch_private import add_inductor_pass, aten_resizes, is_transformed, is_wrapper_subclass, memory_format_of
-
-_MAX_DOUBLINGS = 6
-_MAX_FLOAT_AXIS_SIZE = 1 << 16  # on longer axes our coordinates are exact, and Inductor's are not
-
-
-@dataclass
-class _Resize:
-    """What a PyTorch call says besides its input and its output size."""
-
-    mode: str
-    align_corners: bool | None = None
-    scales: Any = None
-    antialias: bool = False
-
-    def is_known(self) -> bool:
-        scales = self.scales if isinstance(self.scales, Sequence) else [] if self.scales is None else [self.scales]
-        numbers = (int, float, torch.SymInt, torch.SymFloat)
-        return self.mode in MODES and all(isinstance(scale, numbers) for scale in scales)
-
-    def arguments(self, rank: int) -> tuple[str, bool, list[float] | None, bool]:
-        scales = self.scales if self.scales is None or isinstance(self.scales, Sequence) else [self.scales] * rank
-        return (
-            self.mode,
-            bool(self.align_corners),
-            [float(scale) for scale in scales] if scales else None,
-            bool(self.antialias),
-        )
-
-    def inductor_forward_is_better(self) -> bool:
-        return self.mode.startswith("nearest") or (self.mode in ("linear", "bilinear") and not self.antialias)
-
-    def may_take_a_shortcut(self, inputs: Sequence[int], outputs: Sequence[int]) -> bool:
-        """Whether eager PyTorch may copy an axis that a scale leaves at its size. Inductor never does."""
-        axes = zip(self.arguments(len(inputs))[2] or [1.0] * len(inputs), inputs, outputs, strict=True)
-        return any(1 < scale < 2 and not statically_known_true(m > n) for scale, n, m in axes)
-
-    def inductor_forward_is_our_map(self, inputs: Sequence[int], outputs: Sequence[int]) -> bool:
-        if not all(statically_known_true(size <= _MAX_FLOAT_AXIS_SIZE) for size in (*inputs, *outputs)):
-            return False
-        if not self.mode.startswith("nearest"):
-            return not self.may_take_a_shortcut(inputs, outputs)
-        scales = self.arguments(len(inputs))[2] or []
-        # Only a power of two leaves no room for rounding the coordinate differently.
-        return all(scale % 1 == 0 for scale in scales) and all(
-            any(statically_known_true(m == n * 2**power) for power in range(_MAX_DOUBLINGS))
-            for n, m in zip(inputs, outputs, strict=True)
-        )
+from .._torch_private import (
+    add_inductor_pass,
+    aten_casts,
+    aten_metadata_readers,
+    is_transformed,
+    is_wrapper_subclass,
+    memory_format_of,
+)
+from .compiled_loss import fuse_with_its_loss, remember_resize, routed_loss
+from .compiled_resize import INDICES, routed
+from .settings import Settings
 
 
-class _TheirForwardOurBackward(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, input: Tensor, call: Callable[[Tensor], Tensor], resize: _Resize) -> Tensor:
-        context.arguments = (input.shape[2:], *resize.arguments(input.dim() - 2), input.dtype)
-        return call(input).clone()  # a same-size resize may be traced as its input
-
-    @staticmethod
-    def backward(context: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return torch.ops.indexops.interpolate_backward(grad, *context.arguments), None, None
-
-
-def _resize(call: Callable[[Tensor], Tensor], input: Tensor, resize: _Resize | None) -> Tensor:
-    """Runs while the graph is traced, in the place of `call(input)`."""
-    if resize is None or not resize.is_known() or is_wrapper_subclass(input) or not covers(input):
-        return call(input)
-    with torch.no_grad():
-        expected = call(input)  # for its shape, dtype and layout; as dead code it is dropped
-    inputs, outputs = input.shape[2:], expected.shape[2:]
-    if free_unbacked_symbols([input.shape[1:], outputs]):  # which our checks of the layout would have to guard on
-        return call(input)
-    if resize.mode == "area" and all(statically_known_true(size == 1) for size in outputs):
-        return call(input)  # a plain mean
-    if input.is_cuda and torch.are_deterministic_algorithms_enabled() and resize.may_take_a_shortcut(inputs, outputs):
-        return call(input)  # whether eager PyTorch takes it then depends on the release
-    if is_transformed() or not (
-        resize.inductor_forward_is_better() and resize.inductor_forward_is_our_map(inputs, outputs)
-    ):
-        output = torch.ops.indexops.interpolate(input, outputs, *resize.arguments(len(inputs)), expected.dtype)
-    elif input.requires_grad and torch.is_grad_enabled():
-        output = _TheirForwardOurBackward.apply(input, call, resize)
-    else:
-        return call(input)
-    result: Tensor = output.contiguous(memory_format=memory_format_of(expected))
-    return result
-
-
-def _read_interpolate(
-    input: Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
-    mode: str = "nearest",
-    align_corners: bool | None = None,
-    recompute_scale_factor: bool | None = None,
-    antialias: bool = False,
-) -> _Resize:
-    return _Resize(mode, align_corners, None if recompute_scale_factor or mode == "area" else scale_factor, antialias)
-
-
-def _read_pooling(rank: int, /, input: Tensor, output_size: Any) -> _Resize | None:
-    return _Resize("area") if input.dim() == rank + 2 else None
-
-
-def _read_smooth(
-    mode: str,
-    antialias: bool,
-    /,
-    input: Tensor,
-    output_size: Any,
-    align_corners: bool,
-    scale_factors: Any = None,
-    *more: Any,
-) -> _Resize | None:
-    """Some overloads take the scales as a list, and others one by one."""
-    if not isinstance(scale_factors, Sequence | None) or any(scale is not None for scale in more):
-        return None
-    return _Resize(mode, align_corners, scale_factors, antialias)
-
-
-def _read_nearest(
-    mode: str, /, input: Tensor, output_size: Any, scale_factors: Any = None, *more: Any
-) -> _Resize | None:
-    return _read_smooth(mode, False, input, output_size, False, scale_factors, *more)
-
-
-def _spellings() -> Iterator[tuple[Callable[..., Tensor], Callable[..., _Resize | None]]]:
-    """Every function that Dynamo or torch.export may leave in a graph, with the reader of its arguments."""
-    aten = torch.ops.aten
-    yield from dict.fromkeys([F.interpolate, F.upsample, F.upsample_nearest], _read_interpolate).items()
-    yield F.upsample_bilinear, partial(_read_interpolate, mode="bilinear", align_corners=True)
-    for rank in (1, 2, 3):
-        pooling = f"adaptive_avg_pool{rank}d"
-        for function in (getattr(F, pooling), getattr(aten, pooling), getattr(aten, pooling).default):
-            yield function, partial(_read_pooling, rank)
-    for function, mode, antialias in aten_resizes():
-        is_nearest = mode.startswith("nearest")
-        yield function, partial(_read_nearest, mode) if is_nearest else partial(_read_smooth, mode, antialias)
-
-
-_SPELLINGS = list(_spellings())
-_INDICES = {id(function): index for index, (function, _) in enumerate(_SPELLINGS)}
-
-
-def routed(index: int, /, *args: Any, **kwargs: Any) -> Tensor:
-    function, read = _SPELLINGS[index]
-    named = {"input" if name == "self" else name: value for name, value in kwargs.items()}  # as aten names it
-    try:
-        input = inspect.signature(read).bind(*args, **named).arguments["input"]
-    except TypeError:  # an argument that we do not know
-        return function(*args, **kwargs)
-
-    def call(x: Tensor) -> Tensor:
-        if args:
-            return function(x, *args[1:], **kwargs)
-        return function(**kwargs | {"self" if "self" in kwargs else "input": x})
-
-    return _resize(call, input, read(*args, **named))
-
-
-def _route_resizes(graph: torch.fx.Graph) -> None:
-    for node in graph.nodes:
-        if node.op == "call_function" and id(node.target) in _INDICES:
-            node.args = (_INDICES[id(node.target)], *node.args)
-            node.target = routed
-
-
-def add_pass(is_on: Callable[[], bool]) -> None:
+def add_pass(current_settings: Callable[[], Settings | None]) -> None:
     # What the pass uses has to fail now, if at all, rather than in a program's compilation.
     is_transformed(), is_wrapper_subclass(sample := torch.empty(0)), memory_format_of(sample)
-    version = hashlib.sha256(Path(__file__).read_bytes() + Path(extension.__file__ or "").name.encode()).hexdigest()
-    add_inductor_pass(_route_resizes, routed, version, is_on)
+    aten_casts(), aten_metadata_readers()
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    digest = hashlib.sha256(b"".join([*sources, Path(extension.__file__ or "").name.encode()])).hexdigest()
+
+    def version() -> str | None:
+        settings = current_settings()
+        return f"{digest} {settings}" if settings and settings.resize else None
+
+    def rewrite(graph: torch.fx.Graph) -> None:
+        settings = current_settings()
+        for node in list(graph.nodes):
+            if node.op == "call_function" and (index := INDICES.get(id(node.target))) is not None:
+                if settings and settings.cross_entropy:
+                    fuse_with_its_loss(node, index)
+                node.args = (index, *node.args)
+                node.target = routed
+
+    add_inductor_pass(rewrite, [routed, remember_resize, routed_loss], version)

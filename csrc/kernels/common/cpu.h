@@ -61,6 +61,14 @@ void with_storage(ElementType type, Visitor&& visit) {
   }
 }
 
+// The same, but only for the types that are summed in Real, which spares compiling the others.
+template <class Real, class Visitor>
+void with_storage_for(ElementType type, Visitor&& visit) {
+  with_storage(type, [&](auto sample) {
+    if constexpr (std::is_same_v<decltype(sample), double> == std::is_same_v<Real, double>) visit(sample);
+  });
+}
+
 // A sum rounded to nearest, ties to even; uint8 saturates.
 template <class T, class Sum>
 T narrow(Sum sum) {

@@ -31,7 +31,8 @@ class IndexMap {
   }
 
   INDEXOPS_HOST_DEVICE int64_t stride() const { return strides_[0]; }
-  bool is_dense() const { return rank_ <= 1 && stride() == 1; }
+  bool is_evenly_spaced() const { return rank_ <= 1; }
+  bool is_dense() const { return is_evenly_spaced() && stride() == 1; }
 
   INDEXOPS_HOST_DEVICE Run locate(Position position) const {
     if (rank_ <= 1) return {position * strides_[0], outer_size_ - position};

@@ -22,6 +22,12 @@ class KernelLog {
     int64_t workspace_bytes = 0;
   };
 
+  // Told of each kernel that its own thread is about to run.
+  struct Listener {
+    virtual void kernel_starts(const char* name) = 0;
+  };
+  static inline thread_local Listener* listener = nullptr;
+
   static void start() {
     const std::lock_guard<std::mutex> lock(mutex_);
     record_ = {};
@@ -35,6 +41,7 @@ class KernelLog {
   }
 
   static void record(const char* kernel, int pack_bytes, int sum_bytes = 0) {
+    if (listener) listener->kernel_starts(kernel);
     if (!recording_.load(std::memory_order_relaxed)) return;
     const std::lock_guard<std::mutex> lock(mutex_);
     record_.entries.push_back({kernel, pack_bytes, sum_bytes});

@@ -75,7 +75,8 @@ struct LossOutputs {
 // An online softmax: the sum is rescaled whenever a group of classes raises the maximum.
 template <class Real, bool Smooths>
 struct CrossEntropy {
-  using Totals = Pack<Real, 2>;  // the loss, and the weight of the label
+  using Totals =
+      Pack<Real, 2>;  // the loss, and the weight of the label, which is NaN if that is out of range
 
   template <int Lanes>
   struct State {
@@ -143,7 +144,7 @@ struct CrossEntropy {
     static_cast<SoftmaxStats<Real>*>(outputs.stats)[pixel] = {largest, log_sum, Real(label.index),
                                                               shares.of_label * weight};
     if (outputs.reduction == Reduction::kNone) static_cast<Real*>(outputs.loss)[pixel] = loss;
-    return {{loss, weight}};
+    return {{loss, label.is_valid ? weight : Real(NAN)}};
   }
 
   Criterion criterion;
@@ -219,11 +220,11 @@ void with_slopes(const Criterion& criterion, const LossGradient& gradient, Visit
   visit(CrossEntropySlopes<Real, false>{criterion, gradient});
 }
 
-// Both return the index of a label that is out of range, or -1. While a CUDA graph is being captured nothing
-// can be returned, and such a label makes the loss NaN.
+// Returns the index of a label that is out of range, having written nothing, or else -1.
 int64_t loss_cpu(const Scores& scores, const Criterion& criterion, const LossOutputs& outputs);
-int64_t loss_cuda(const Scores& scores, const Criterion& criterion, const LossOutputs& outputs,
-                  CudaContext& context);
+// It never waits, so such a label fails a device-side assertion.
+void loss_cuda(const Scores& scores, const Criterion& criterion, const LossOutputs& outputs,
+               CudaContext& context);
 
 void gradient_cpu(const Scores& scores, const Criterion& criterion, const LossGradient& gradient);
 void gradient_cuda(const Scores& scores, const Criterion& criterion, const LossGradient& gradient,

@@ -31,9 +31,6 @@ namespace indexops::resize_reduce {
 
 struct NoTotals {};
 
-template <class Reducer>
-constexpr bool kHasTotals = !std::is_same_v<typename Reducer::Totals, NoTotals>;
-
 // Calls visit(first class, Constant<classes>) for groups of `Most` classes, then of half as many, and so on.
 INDEXOPS_CALLS_EITHER_SIDE
 template <int Most, class Visitor>

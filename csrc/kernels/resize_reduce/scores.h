@@ -5,6 +5,7 @@
 // rows of scores, resampled along the width once, serve them all.
 #pragma once
 
+#include "kernels/common/index_map.h"
 #include "kernels/common/pack.h"
 #include "kernels/resize/resize.h"
 
@@ -26,6 +27,7 @@ struct Scores {
   int64_t batch;
   int classes;
   AxisMap axes[kAxes];
+  void* copy = nullptr;  // if set, a dense forward walk also writes the scores there, contiguous
 
   bool is_double() const { return data.type == ElementType::kDouble; }
   INDEXOPS_HOST_DEVICE int64_t pixel_at(int64_t image, int z, int y, int x) const {
@@ -34,6 +36,33 @@ struct Scores {
            x;
   }
   int64_t pixels() const { return pixel_at(batch, 0, 0, 0); }
+  int64_t image_pixels() const { return pixel_at(1, 0, 0, 0); }
+
+  // Scores that keep their size take the dense walks, which need no taps.
+  bool is_dense() const {
+    return std::all_of(axes, axes + kAxes, [](const AxisMap& map) { return map.is_identity(); });
+  }
+
+  IndexMap<int64_t> offsets_in_a_plane(const Operand& operand) const {
+    IndexMap<int64_t> map;
+    for (const int axis : {kWidth, kHeight, kDepth})
+      map.add_outer(axes[axis].target_size(), operand.strides[axis]);
+    return map;
+  }
+
+  // From a pixel of dense scores to its class 0.
+  IndexMap<int64_t> pixel_offsets(const Operand& operand) const {
+    IndexMap<int64_t> map = offsets_in_a_plane(operand);
+    map.add_outer(batch, operand.batch_stride);
+    return map;
+  }
+
+  bool is_dense_and_contiguous(const Operand& operand) const {
+    IndexMap<int64_t> map = offsets_in_a_plane(operand);
+    map.add_outer(classes, operand.channel_stride);
+    map.add_outer(batch, operand.batch_stride);
+    return is_dense() && map.is_dense();
+  }
 };
 
 // Scores are halved on the way in, so that no weighted sum of finite ones overflows.

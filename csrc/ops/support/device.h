@@ -7,6 +7,7 @@
 #include "kernels/common/cuda/context.h"
 #include "kernels/common/kernel_log.h"
 #include "ops/support/allocate.h"
+#include "ops/support/call_report.h"
 #include "ops/support/checks.h"
 #include "ops/support/dtypes.h"
 #include "torch_private/dispatch.h"

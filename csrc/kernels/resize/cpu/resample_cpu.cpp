@@ -248,11 +248,8 @@ class TileResampler {
 
   template <class Visitor>
   static void with_type(const Operand& operand, Visitor visit) {
-    cpu::with_storage(operand.type, [&](auto sample) {
-      using T = decltype(sample);
-      if constexpr (std::is_same_v<T, double> == std::is_same_v<Real, double>) {
-        cpu::vectorized([&] { visit(static_cast<T*>(operand.data)); });
-      }
+    cpu::with_storage_for<Real>(operand.type, [&](auto sample) {
+      cpu::vectorized([&] { visit(static_cast<decltype(sample)*>(operand.data)); });
     });
   }
 

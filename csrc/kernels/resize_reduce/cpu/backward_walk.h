@@ -117,7 +117,7 @@ class GradientBand {
   }
 
   void store_row(const Real* sums, int64_t image, int label, int slice, int row) const {
-    cpu::with_storage(result_.type, [&](auto type) {
+    cpu::with_storage_for<Real>(result_.type, [&](auto type) {
       auto* start = static_cast<decltype(type)*>(result_.data) + result_.offset(image, label, slice, row, 0);
       for (int column = 0; column < scores_.axes[kWidth].source_size(); ++column) {
         const Window readers = scores_.readers[kWidth]->window(column);

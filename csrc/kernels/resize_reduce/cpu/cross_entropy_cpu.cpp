@@ -1,5 +1,4 @@
-#include "kernels/resize_reduce/cpu/backward_walk.h"
-#include "kernels/resize_reduce/cpu/forward_walk.h"
+#include "kernels/resize_reduce/cpu/dense_walks.h"
 #include "kernels/resize_reduce/cross_entropy.h"
 
 namespace indexops::resize_reduce {
@@ -8,20 +7,26 @@ int64_t loss_cpu(const Scores& scores, const Criterion& criterion, const LossOut
   for (int64_t pixel = 0, pixels = scores.pixels(); pixel < pixels; ++pixel) {
     if (!criterion.is_valid(criterion.labels[pixel])) return pixel;
   }
-  with_sum_type("resize_loss_cpu", scores, [&](auto sum) {
+  const bool is_dense = scores.is_dense();
+  with_sum_type(is_dense ? "dense_loss_cpu" : "resize_loss_cpu", scores, [&](auto sum) {
     using Real = decltype(sum);
     with_reducer<Real>(criterion, outputs, [&](const auto& reducer) {
-      outputs.write_totals<Real>(walk_forward<Real>(scores, reducer));
+      outputs.write_totals<Real>(is_dense ? walk_dense_forward<Real>(scores, reducer)
+                                          : walk_forward<Real>(scores, reducer));
     });
   });
   return -1;
 }
 
 void gradient_cpu(const Scores& scores, const Criterion& criterion, const LossGradient& gradient) {
-  with_sum_type("resize_loss_gradient_cpu", scores, [&](auto sum) {
+  const bool is_dense =
+      scores.is_dense_and_contiguous(scores.data) && scores.is_dense_and_contiguous(gradient.result);
+  with_sum_type(is_dense ? "dense_loss_gradient_cpu" : "resize_loss_gradient_cpu", scores, [&](auto sum) {
     using Real = decltype(sum);
-    with_slopes<Real>(criterion, gradient,
-                      [&](const auto& slopes) { walk_backward<Real>(scores, slopes, gradient.result); });
+    with_slopes<Real>(criterion, gradient, [&](const auto& slopes) {
+      if (is_dense) return walk_dense_backward<Real>(scores, slopes, gradient.result);
+      walk_backward<Real>(scores, slopes, gradient.result);
+    });
   });
 }
 

@@ -16,6 +16,12 @@ void operator+=(Totals& totals, Pack<Real, 2> more) {
   for (int i = 0; i < 2; ++i) totals.values[i] += more.values[i];
 }
 
+inline Totals sum_of(const std::vector<Totals>& parts) {
+  Totals totals{};
+  for (const Totals& part : parts) totals += part;
+  return totals;
+}
+
 // Takes adjacent pixels through the reducer. The score of a class in a lane is score_of(class * kLanes +
 // lane).
 template <class Reducer, class ScoreOf>
@@ -73,9 +79,7 @@ Totals walk_forward(const Scores& plain, const Reducer& reducer) {
                         walk_cells(scores, reducer, {x, std::min(kLanes, width - x)}, begin, end,
                                    upper.data(), lower.data(), cell_totals.data());
                     });
-  Totals totals{};
-  for (const Totals& more : cell_totals) totals += more;
-  return totals;
+  return sum_of(cell_totals);
 }
 
 }  // namespace indexops::resize_reduce

@@ -27,7 +27,7 @@ struct HostScores : Scores {
   // Source row y of one class, resampled at target slice z and the given columns.
   void sample(Real* row, int64_t image, int label, int z, int y, Window range) const {
     const LinearTaps<Real> slices(taps[kDepth]->table(), z);
-    cpu::with_storage(data.type, [&](auto type) {
+    cpu::with_storage_for<Real>(data.type, [&](auto type) {
       const auto* start = static_cast<const decltype(type)*>(data.data) + data.offset(image, label, 0, y, 0);
       for (int i = 0; i < range.count; ++i) {
         const LinearTaps<Real>& x = columns[range.first + i];

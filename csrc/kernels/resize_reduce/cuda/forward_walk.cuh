@@ -5,6 +5,7 @@
 #include "kernels/common/cuda/launch.cuh"
 #include "kernels/common/cuda/memory.cuh"
 #include "kernels/common/cuda/warp.cuh"
+#include "kernels/resize_reduce/cuda/block_totals.cuh"
 #include "kernels/resize_reduce/cuda/sampler.cuh"
 
 namespace indexops::resize_reduce {
@@ -18,18 +19,12 @@ template <class Real, class Reducer>
 struct ForwardParams {
   DeviceScores<Real> scores;
   Reducer reducer;
-  typename Reducer::Totals* block_totals;
+  BlockTotals<typename Reducer::Totals> totals;
   Divisor<int64_t> columns;
   Divisor<int> cell_threads;  // per cell and column
   Divisor<int> cells, slices;
   int64_t threads;
 };
-
-template <class Real>
-__device__ __forceinline__ void operator+=(Pack<Real, 2>& totals, Pack<Real, 2> more) {
-  for (int i = 0; i < 2; ++i) totals.values[i] += more.values[i];
-}
-__device__ __forceinline__ void operator+=(NoTotals&, NoTotals) {}
 
 // Up to kStripRows target pixels, one below the other, between the same two source rows.
 template <class T, bool HasDepth>
@@ -119,35 +114,23 @@ __global__ void __launch_bounds__(kWalkThreads, kResidentWalkBlocks<T, HasDepth>
     forward_walk_kernel(const __grid_constant__ ForwardParams<RealFor<T>, Reducer> p) {
   wait_for_earlier_kernels();
   const int64_t thread = int64_t{blockIdx.x} * kWalkThreads + threadIdx.x;
-  [[maybe_unused]] typename Reducer::Totals totals{};
-  if (thread < p.threads) totals = walk_strips<T, HasDepth>(p, thread);
-  if constexpr (kHasTotals<Reducer>) {
-    totals = block_sum(totals);
-    if (threadIdx.x == 0) p.block_totals[blockIdx.x] = totals;
-  }
+  p.totals.write(thread < p.threads ? walk_strips<T, HasDepth>(p, thread) : typename Reducer::Totals{});
 }
-
-// Device memory with the totals of each block.
-template <class Totals>
-struct BlockTotals {
-  const Totals* values;
-  int64_t count;
-};
 
 template <class T, bool HasDepth, class Reducer>
 auto walk_forward(const Scores& scores, const Reducer& reducer, CudaContext& context) {
-  using Totals = typename Reducer::Totals;
   const AxisMap& height = scores.axes[kHeight];
-  ForwardParams<RealFor<T>, Reducer> p{{scores, context}, reducer};
-  p.columns = Divisor<int64_t>(scores.axes[kWidth].target_size());
-  p.cell_threads = Divisor<int>(ceil_div(ceil_div(height.target_size(), height.source_size()), kStripRows));
-  p.cells = Divisor<int>(height.source_size());
-  p.slices = Divisor<int>(scores.axes[kDepth].target_size());
-  p.threads = scores.batch * p.slices.value() * p.cells.value() * p.cell_threads.value() * p.columns.value();
-  const int64_t blocks = ceil_div(p.threads, kWalkThreads);
-  if (kHasTotals<Reducer>) p.block_totals = static_cast<Totals*>(context.scratch(blocks * sizeof(Totals)));
+  const int columns = scores.axes[kWidth].target_size(), cells = height.source_size(),
+            slices = scores.axes[kDepth].target_size();
+  const int cell_threads = ceil_div(ceil_div(height.target_size(), cells), kStripRows);
+  const int64_t threads = scores.batch * slices * cells * cell_threads * columns,
+                blocks = ceil_div(threads, kWalkThreads);
+  const ForwardParams<RealFor<T>, Reducer> p{{scores, context},          reducer,
+                                             {blocks, context},          Divisor<int64_t>(columns),
+                                             Divisor<int>(cell_threads), Divisor<int>(cells),
+                                             Divisor<int>(slices),       threads};
   launch(forward_walk_kernel<T, HasDepth, Reducer>, {blocks, kWalkThreads}, context.stream, p);
-  return BlockTotals<Totals>{p.block_totals, blocks};
+  return p.totals;
 }
 
 }  // namespace indexops::resize_reduce
