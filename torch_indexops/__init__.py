@@ -2,16 +2,18 @@
 
 import sys
 
-from . import _rules, nn  # noqa: F401
+from . import _launcher, _rules, nn  # noqa: F401
 from ._functional.copy import masked_fill, masked_fill_, pixel_shuffle, pixel_unshuffle, tril, tril_, triu, triu_
 from ._functional.nonzero import nonzero, nonzero_bounded, nonzero_static
 from ._functional.resize import interpolate
 from ._functional.resize_reduce import interpolate_argmax, interpolate_cross_entropy
 from ._switch import disable, enable, enabled
 from ._tools.explain import Explanation, explain
+from ._tools.report import Report, report
 
 __all__ = [
     "Explanation",
+    "Report",
     "disable",
     "enable",
     "enabled",
@@ -27,6 +29,7 @@ __all__ = [
     "nonzero_static",
     "pixel_shuffle",
     "pixel_unshuffle",
+    "report",
     "tril",
     "tril_",
     "triu",
@@ -39,3 +42,5 @@ for _name in set(__all__) - {"nn"}:
     globals()[_name].__module__ = __name__
 for _name in ("_explain", "_nonzero", "_replace", "_resize", "_segmentation"):
     sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]
+
+_launcher.start_if_launched()

@@ -1,106 +1,42 @@
-"""Runs every op forward and backward on model-sized inputs, checks it against PyTorch and prints the speed-ups."""
+"""Without a command, runs every op, checks it against PyTorch and prints the speed-ups."""
 
 from __future__ import annotations
 
+import argparse
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
-
-import torch_indexops as ops
-
-from ._tools.timing import wall_time
-
-
-@dataclass
-class Job:
-    label: str
-    input: Tensor
-    ours: Callable[[Tensor], Tensor]
-    pytorch: Callable[[Tensor], Tensor]
-    near_ties: float = 0.0  # the share of integer results that rounding may decide differently
-
-
-def jobs(device: torch.device) -> Iterator[Job]:
-    batch = 8 if device.type == "cuda" else 1
-
-    def images(*shape: int) -> Tensor:
-        return torch.randn(batch, *shape, device=device, requires_grad=True)
-
-    def resize(label: str, x: Tensor, size: tuple[int, ...], mode: str, antialias: bool = False) -> Job:
-        ours, pytorch = (
-            partial(f, size=size, mode=mode, antialias=antialias) for f in (ops.interpolate, F.interpolate)
-        )
-        return Job(label, x, ours, pytorch)
-
-    features = images(256, 64, 64)
-    yield resize("bilinear x2", features, (128, 128), "bilinear")
-    yield resize("bilinear x2, channels-last", features.to(memory_format=torch.channels_last), (128, 128), "bilinear")
-    yield resize("bilinear x8, logits", images(19, 64, 128), (512, 1024), "bilinear")
-    yield resize("nearest x2", features, (128, 128), "nearest")
-    yield resize("bicubic x4", images(3, 256, 256), (1024, 1024), "bicubic")
-    yield resize("bicubic antialiased, 1080p to 224", images(3, 1080, 1920), (224, 224), "bicubic", antialias=True)
-    yield resize("area, 256 to 96", images(64, 256, 256), (96, 96), "area")
-    yield resize("linear x4", images(256, 4000), (16000,), "linear")
-    yield resize("trilinear x2", images(8, 48, 48, 48), (96, 96, 96), "trilinear")
-    logits, labels = images(21, 65, 65), torch.randint(21, (batch, 520, 520), device=device)
-    upsampled = partial(F.interpolate, size=520, mode="bilinear")
-    loss = partial(ops.interpolate_cross_entropy, target=labels)
-    yield Job("interpolate_cross_entropy", logits, loss, lambda x: F.cross_entropy(upsampled(x), labels))
-    yield Job(
-        "interpolate_argmax", logits, partial(ops.interpolate_argmax, size=520), lambda x: upsampled(x).argmax(1), 1e-5
-    )
-    yield Job(
-        "pixel_shuffle", images(256, 128, 128), lambda x: ops.pixel_shuffle(x, 2), lambda x: F.pixel_shuffle(x, 2)
-    )
-    photos = images(3, 1024, 1024)
-    yield Job("pixel_unshuffle", photos, lambda x: ops.pixel_unshuffle(x, 4), lambda x: F.pixel_unshuffle(x, 4))
-    scores, future = images(6, 1024, 1024), torch.ones(1024, 1024, dtype=torch.bool, device=device).triu(1)
-    yield Job("masked_fill", scores, lambda x: ops.masked_fill(x, future, -1e4), lambda x: x.masked_fill(future, -1e4))
-    yield Job("triu", scores, ops.triu, torch.triu)
-    yield Job("tril", scores, ops.tril, torch.tril)
-    hits, rows = scores > 2, scores.numel() // 32
-    yield Job("nonzero", hits, ops.nonzero, torch.nonzero)
-    static = partial(torch.nonzero_static, size=rows)
-    yield Job("nonzero_static", hits, partial(ops.nonzero_static, size=rows), static)
-    yield Job("nonzero_bounded", hits, lambda x: ops.nonzero_bounded(x, rows)[0], static)
-
-
-def agrees(actual: Tensor, expected: Tensor, near_ties: float) -> bool:
-    if not expected.is_floating_point():
-        return actual.shape == expected.shape and bool((actual != expected).sum() <= near_ties * expected.numel())
-    return actual.shape == expected.shape and bool((actual - expected).abs().max() <= 2e-4 * expected.abs().max())
+from ._launcher import launch
+from ._switch.settings import FAMILIES, Settings
+from ._tools import demo
 
 
 def main() -> int:
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    hardware = torch.cuda.get_device_name() if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
-    print(f"torch_indexops {ops.__version__}, PyTorch {torch.__version__}, {hardware}\n")
-    print(f"{'':44}{'PyTorch':>11}{'ours':>11}{'speed-up':>10}  result")
-    torch.manual_seed(0)
-    all_agree = True
-    for job in jobs(device):
-        passes: dict[str, list[Callable[[], Tensor]]] = {
-            "forward": [partial(f, job.input) for f in (job.ours, job.pytorch)]
-        }
-        outputs = [call() for call in passes["forward"]]
-        if outputs[0].requires_grad:
-            grad = torch.randn_like(outputs[1])
-            passes["backward"] = [
-                partial(lambda y, x, grad: torch.autograd.grad(y, x, grad, retain_graph=True)[0], y, job.input, grad)
-                for y in outputs
-            ]
-        for name, calls in passes.items():
-            same = agrees(calls[0](), calls[1](), job.near_ties)
-            all_agree &= same
-            ours, pytorch = (wall_time([call], device) for call in calls)
-            verdict = "agrees" if same else "DIFFERS"
-            print(f"{job.label:35}{name:9}{pytorch:8.0f} us{ours:8.0f} us{pytorch / ours:9.1f}x  {verdict}", flush=True)
-    return 0 if all_agree else 1
+    parser = argparse.ArgumentParser(prog="python -m torch_indexops", description=__doc__, allow_abbrev=False)
+    about = "runs a Python program, and every Python process that it starts, under the switch"
+    run = parser.add_subparsers(dest="command").add_parser(
+        "run",
+        help=about,
+        description=about,
+        allow_abbrev=False,
+        usage="%(prog)s [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]",
+    )
+    run.add_argument("--report", action="store_true", help="at exit, print the calls that we took and those we left")
+    run.add_argument("--keep-half", action="store_true", help="under autocast, a resize returns its input's dtype")
+    run.add_argument("--without", action="append", default=[], choices=FAMILIES, help="leave these ops to PyTorch")
+    run.add_argument("-m", dest="is_module", action="store_true", help="the program is a module")
+    run.add_argument("program", nargs=argparse.REMAINDER, help="with its arguments")
+    options = parser.parse_args()
+    if options.command is None:
+        return demo.main()
+    program = options.program[1:] if options.program[:1] == ["--"] else options.program
+    if not program:
+        run.error("expected a script, or -m and a module")
+    if sys.flags.ignore_environment or sys.flags.no_site:
+        run.error("expected a Python without -E, -I or -S, which would keep the switch from the program")
+    if options.keep_half and "resize" in options.without:
+        run.error("expected at most one of --keep-half and --without resize")
+    settings = Settings(keep_half=options.keep_half, **dict.fromkeys(options.without, False))
+    launch(["-m" if options.is_module else "--", *program], settings, reports=options.report)
 
 
 if __name__ == "__main__":
