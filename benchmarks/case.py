@@ -71,7 +71,7 @@ class Case:
 
     @property
     def syncs(self) -> bool:
-        return self.op in ("nonzero", "interpolate_cross_entropy")
+        return self.op == "nonzero"
 
     @property
     def arguments(self) -> dict[str, Any]:

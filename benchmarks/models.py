@@ -22,12 +22,13 @@ from .networks import NETWORKS
 
 DEVICE = torch.device("cuda")
 MAX_WAITS_FOR_MEMORY = 60
+ROUNDS = 3  # the host's noise only adds time
 
 
 class Run(NamedTuple):
     network: str
     execution: str  # "eager" or "compiled"
-    switch: str  # "off", "on", or "fused", which is on and with the fused loss
+    switch: str  # "off" or "on", or on and also "half" for keep_half=True or "fused" for the fused loss
 
 
 _compiled_steps: dict[Run, Callable[[], torch.Tensor]] = {}
@@ -36,17 +37,17 @@ _compiled_steps: dict[Run, Callable[[], torch.Tensor]] = {}
 def _make_step(run: Run) -> Callable[[], torch.Tensor]:
     torch_indexops.disable()
     if run.switch != "off":
-        torch_indexops.enable()
+        torch_indexops.enable(keep_half=run.switch == "half")
     torch.manual_seed(0)
     with DEVICE:
         workload = NETWORKS[run.network].build()
-    criterion = torch_indexops.interpolate_cross_entropy if run.switch == "fused" else None
-    loss = torch.compile(workload.loss) if run.execution == "compiled" else workload.loss
+    loss = workload.fused_loss if run.switch == "fused" else workload.loss
+    loss = torch.compile(loss) if run.execution == "compiled" else loss
 
     def step() -> torch.Tensor:
         workload.model.zero_grad()
         with torch.autocast("cuda", torch.bfloat16):
-            value = loss(criterion) if criterion else loss()
+            value = loss()
         value.backward()
         return value.detach()
 
@@ -67,12 +68,20 @@ def prepare(run: Run) -> None:
             workers.release_memory()
 
 
+def _kernel_time(step: Callable[[], object]) -> float:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        step()
+        torch.cuda.synchronize()
+    return sum(event.self_device_time_total for event in profile.key_averages())
+
+
 def measure(run: Run) -> list[report.Row]:
     step = _compiled_steps.pop(run, None) or _make_step(run)
     loss = step().item()
     torch.cuda.reset_peak_memory_stats()
-    microseconds = wall_time([step], DEVICE, batch_us=100_000)
-    return [run._asdict() | {"step_us": microseconds, "peak_mb": torch.cuda.max_memory_allocated() / 1e6, "loss": loss}]
+    wall = min(wall_time([step], DEVICE, batch_us=100_000) for _ in range(ROUNDS))
+    peak = torch.cuda.max_memory_allocated() / 1e6
+    return [run._asdict() | {"step_us": wall, "kernel_us": _kernel_time(step), "peak_mb": peak, "loss": loss}]
 
 
 def main() -> None:
@@ -86,9 +95,10 @@ def main() -> None:
     runs = [
         Run(name, execution, switch)
         for name, execution, switch in itertools.product(
-            options.networks, ["eager", "compiled"], ["off", "on", "fused"]
+            options.networks, ["eager", "compiled"], ["off", "on", "half", "fused"]
         )
         if (switch != "fused" or NETWORKS[name].segments)
+        and (switch != "half" or execution == "eager")
         and (execution == "eager" or (NETWORKS[name].compiles and not options.eager_only))
     ]
     # Turning the switch discards compiled code, so compiled runs cannot share a process.

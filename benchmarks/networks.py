@@ -4,34 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from torch_indexops import interpolate_cross_entropy
+
 
 @dataclass
 class Workload:
     model: nn.Module
-    loss: Callable[..., Tensor]  # a segmenter's takes the criterion that resizes its logits
+    loss: Callable[[], Tensor]  # as an unedited program computes it
+    fused_loss: Callable[[], Tensor] | None = None  # the same, edited to call interpolate_cross_entropy
 
 
-def _unfused_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    return F.cross_entropy(F.interpolate(logits, labels.shape[1:], mode="bilinear"), labels)
+AUXILIARY_WEIGHT = 0.4
+IGNORED = 255
 
 
-def _segmentation(
-    model: nn.Module, heads: Callable[[Tensor], list[Tensor]], batch: int, side: int, classes: int
-) -> Workload:
-    """`heads` gives the logits before their final resize, those of the main head first."""
-    images, labels = torch.randn(batch, 3, side, side), torch.randint(classes, (batch, side, side))
+def _batch(batch: int, side: int, classes: int) -> tuple[Tensor, Tensor]:
+    return torch.randn(batch, 3, side, side), torch.randint(classes, (batch, side, side))
 
-    def loss(criterion: Callable[[Tensor, Tensor], Tensor] = _unfused_loss) -> Tensor:
-        main, *auxiliary = [criterion(logits, labels) for logits in heads(images)]
-        return main + 0.4 * sum(auxiliary)
 
-    return Workload(model, loss)
+def _fused_loss(labels: Tensor, main: Tensor, *auxiliary: Tensor) -> Tensor:
+    """Of logits before their final resize."""
+    loss = partial(interpolate_cross_entropy, target=labels, ignore_index=IGNORED)
+    return loss(main) + AUXILIARY_WEIGHT * sum(map(loss, auxiliary))
 
 
 def upernet() -> Workload:
@@ -41,31 +42,38 @@ def upernet() -> Workload:
     model: Any = UperNetForSemanticSegmentation(
         UperNetConfig(backbone_config=backbone, auxiliary_in_channels=384, num_labels=150)
     )
+    images, labels = _batch(8, 512, 150)
 
-    def heads(images: Tensor) -> list[Tensor]:
+    def fused_loss() -> Tensor:
         features = model.backbone(images).feature_maps
-        return [model.decode_head(features), model.auxiliary_head(features)]
+        return _fused_loss(labels, model.decode_head(features), model.auxiliary_head(features))
 
-    return _segmentation(model, heads, 8, 512, 150)
+    return Workload(model, lambda: model(images, labels=labels).loss, fused_loss)
 
 
 def deeplab() -> Workload:
     from torchvision.models.segmentation import deeplabv3_mobilenet_v3_large
 
     model = deeplabv3_mobilenet_v3_large(weights_backbone=None, num_classes=21, aux_loss=True)
+    images, labels = _batch(16, 520, 21)
 
-    def heads(images: Tensor) -> list[Tensor]:
+    def loss() -> Tensor:
+        losses = {head: F.cross_entropy(x, labels, ignore_index=IGNORED) for head, x in model(images).items()}
+        return losses["out"] + AUXILIARY_WEIGHT * losses["aux"]
+
+    def fused_loss() -> Tensor:
         features = model.backbone(images)
-        return [model.classifier(features["out"]), model.aux_classifier(features["aux"])]
+        return _fused_loss(labels, model.classifier(features["out"]), model.aux_classifier(features["aux"]))
 
-    return _segmentation(model, heads, 16, 520, 21)
+    return Workload(model, loss, fused_loss)
 
 
 def segformer() -> Workload:
     from transformers import SegformerConfig, SegformerForSemanticSegmentation
 
     model = SegformerForSemanticSegmentation(SegformerConfig(num_labels=150))
-    return _segmentation(model, lambda images: [model(images).logits], 16, 512, 150)
+    images, labels = _batch(16, 512, 150)
+    return Workload(model, lambda: model(images, labels=labels).loss, lambda: _fused_loss(labels, model(images).logits))
 
 
 def decoder() -> Workload:

@@ -107,12 +107,17 @@ def networks_table(rows: list[Row]) -> str:
     def cell(network: str, execution: str, switch: str) -> str:
         if not (row := runs.get((network, execution, switch))):
             return ""
-        gain = f" ({runs[network, execution, 'off']['step_us'] / row['step_us']:.2f}x)" * (switch != "off")
-        return f"{row['step_us'] / 1e3:.1f} ms{gain}, {row['peak_mb'] / 1e3:.1f} GB"
+        off = runs[network, execution, "off"]
+        wall, kernels = (
+            f"{row[time] / 1e3:.1f}" + f" ({off[time] / row[time]:.2f}x)" * (switch != "off")
+            for time in ("step_us", "kernel_us")
+        )
+        return f"{wall} / {kernels} / {row['peak_mb'] / 1e3:.1f}"
 
     pairs = sorted({run[:2] for run in runs}, key=lambda pair: (pair[0], pair[1] != "eager"))
-    header = ["Network", "Execution", "Switch off", "Switch on", "On, with the fused loss"]
-    return table(header, ([*pair, *(cell(*pair, switch) for switch in ("off", "on", "fused"))] for pair in pairs))
+    header = ["Network", "Execution", "Switch off", "Switch on", "With keep_half", "With the fused loss"]
+    switches = ("off", "on", "half", "fused")
+    return table(header, ([*pair, *(cell(*pair, switch) for switch in switches)] for pair in pairs))
 
 
 if __name__ == "__main__":
