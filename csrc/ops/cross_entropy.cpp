@@ -4,10 +4,12 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/where.h>
+#include <c10/util/accumulate.h>
 
 #include "ops/ops.h"
 #include "ops/support/register.h"
 #include "ops/support/score_args.h"
+#include "torch_private/memory.h"
 #include "torch_private/node.h"
 
 namespace indexops {
@@ -70,11 +72,22 @@ struct HeldCriterion : resize_reduce::Criterion {
   }
 };
 
+// Contiguous, but for the padding between planes.
+Tensor allocate_copy(const Tensor& input) {
+  const int64_t pitch = resize_reduce::padded_plane(c10::multiply_integers(input.sizes().slice(2)));
+  Tensor copy = allocate({input.size(0), input.size(1), pitch}, input.scalar_type(), input.device());
+  at::DimVector strides{input.size(1) * pitch, pitch};
+  for (int64_t axis = 2; axis < input.dim(); ++axis)
+    strides.push_back(c10::multiply_integers(input.sizes().slice(axis + 1)));
+  memory::reshape(copy, input.sizes(), strides);
+  return copy;
+}
+
 // The loss, then what its gradient needs: four softmax statistics per pixel, which the schema calls notes,
 // and the divisor of the mean.
 using LossResults = std::tuple<Tensor, Tensor, Tensor>;
 
-// If the input keeps its size, `copy` may be a contiguous tensor that receives it.
+// If the input keeps its size, `copy` may be one from allocate_copy(), and receives it.
 LossResults loss_and_copy(const Tensor& copy, const Tensor& input, const Tensor& target,
                           const OptionalTensor& weight, std::string_view mode, bool align_corners,
                           int64_t ignore_index, std::string_view reduction, double label_smoothing,
@@ -90,7 +103,7 @@ LossResults loss_and_copy(const Tensor& copy, const Tensor& input, const Tensor&
                notes = reals(stats_shape(target)), divisor = reals({});
   if (needs_kernel(notes)) {
     resize_reduce::Scores scores = describe_scores(input, geometry);
-    if (copy.defined()) scores.copy = copy.mutable_data_ptr();
+    if (copy.defined()) scores.copy = resize_operand(copy, copy.mutable_data_ptr());
     const Tensor labels = target.to(at::kLong).contiguous();
     HeldCriterion criterion(input, weight, ignore_index, label_smoothing);
     criterion.labels = labels.const_data_ptr<int64_t>();
@@ -272,9 +285,7 @@ Tensor dense_cross_entropy(const Tensor& input, const Tensor& target, const Opti
   check_derivatives(input, weight);
   // PyTorch does not keep the logits, so a program may change them. The gradient therefore reads a copy,
   // which also gives it PyTorch's contiguous layout.
-  const Tensor copy = autograd::needs_grad(input)
-                          ? allocate(input.sym_sizes(), input.scalar_type(), input.device())
-                          : Tensor();
+  const Tensor copy = autograd::needs_grad(input) ? allocate_copy(input) : Tensor();
   const LossResults results = [&] {
     const c10::AutoGradMode no_grad(false);
     return loss_and_copy(copy, input, target, weight, mode, false, ignore_index, reduction, label_smoothing,

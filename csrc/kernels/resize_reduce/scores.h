@@ -20,6 +20,13 @@ using resize::Operand;
 using resize::TapTable;
 using resize::Window;
 
+// The pitch of the planes of a copy. Large ones are padded to whole cache lines, because a GPU is up to twice
+// as slow at writing parts of sectors.
+constexpr int64_t padded_plane(int64_t pixels) {
+  constexpr int64_t kMinPaddedPixels = 1024, kPixelMultiple = 64;
+  return pixels >= kMinPaddedPixels ? round_up(pixels, kPixelMultiple) : pixels;
+}
+
 // Per-pixel arrays are contiguous, [batch, depth, height, width] at the target's size. Real arrays are double
 // for float64 scores and float otherwise.
 struct Scores {
@@ -27,7 +34,9 @@ struct Scores {
   int64_t batch;
   int classes;
   AxisMap axes[kAxes];
-  void* copy = nullptr;  // if set, a dense forward walk also writes the scores there, contiguous
+  // If its data is set, a dense forward walk also writes the scores there. Its planes are contiguous, and
+  // padded_plane() apart.
+  Operand copy{};
 
   bool is_double() const { return data.type == ElementType::kDouble; }
   INDEXOPS_HOST_DEVICE int64_t pixel_at(int64_t image, int z, int y, int x) const {
@@ -37,6 +46,8 @@ struct Scores {
   }
   int64_t pixels() const { return pixel_at(batch, 0, 0, 0); }
   int64_t image_pixels() const { return pixel_at(1, 0, 0, 0); }
+
+  int64_t padded_image_pixels() const { return padded_plane(image_pixels()); }
 
   // Scores that keep their size take the dense walks, which need no taps.
   bool is_dense() const {
@@ -57,11 +68,8 @@ struct Scores {
     return map;
   }
 
-  bool is_dense_and_contiguous(const Operand& operand) const {
-    IndexMap<int64_t> map = offsets_in_a_plane(operand);
-    map.add_outer(classes, operand.channel_stride);
-    map.add_outer(batch, operand.batch_stride);
-    return is_dense() && map.is_dense();
+  bool is_dense_with_contiguous_planes(const Operand& operand) const {
+    return is_dense() && offsets_in_a_plane(operand).is_dense();
   }
 };
 

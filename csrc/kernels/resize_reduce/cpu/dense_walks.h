@@ -38,10 +38,10 @@ void gather_block(const Scores& scores, const IndexMap<int64_t>& offsets, int64_
         for (int i = 0; i < length; ++i) adjacent[i] = from[i * stride];
         from = adjacent;
       }
-      if (scores.copy)
-        std::copy_n(from, length,
-                    static_cast<T*>(scores.copy) + (image * scores.classes + label) * scores.image_pixels() +
-                        first + done);
+      if (scores.copy.data)
+        std::copy_n(
+            from, length,
+            static_cast<T*>(scores.copy.data) + scores.copy.offset(image, label, 0, 0, 0) + first + done);
       Real* to = block + label * kLanes + done;
       INDEXOPS_LANES
       for (int i = 0; i < length; ++i) to[i] = Real(from[i]) * Real(kScoreScale);
@@ -71,18 +71,19 @@ Totals walk_dense_forward(const Scores& scores, const Reducer& reducer) {
 }
 
 template <class T, class Real, class Slopes>
-void write_block_gradient(const Scores& scores, const SavedPixels<Real, Slopes>& saved, int64_t offset,
-                          int count, const Operand& result) {
-  for (int label = 0; label < scores.classes; ++label, offset += scores.image_pixels()) {
-    const T* from = static_cast<const T*>(scores.data.data) + offset;
-    T* to = static_cast<T*>(result.data) + offset;
+void write_block_gradient(const Scores& scores, const SavedPixels<Real, Slopes>& saved, int64_t image,
+                          int64_t first, int count, const Operand& result) {
+  for (int label = 0; label < scores.classes; ++label) {
+    const T* from =
+        static_cast<const T*>(scores.data.data) + scores.data.offset(image, label, 0, 0, 0) + first;
+    T* to = static_cast<T*>(result.data) + result.offset(image, label, 0, 0, 0) + first;
     saved.for_each_gradient(
         label, 0, count, [=](int i) { return Real(from[i]) * Real(kScoreScale); },
         [=](int i, Real gradient) { to[i] = cpu::narrow<T>(gradient); });
   }
 }
 
-// For contiguous scores and results.
+// For scores and results whose planes are contiguous.
 template <class Real, class Slopes>
 void walk_dense_backward(const Scores& scores, const Slopes& slopes, const Operand& result) {
   constexpr int kBlockPixels = 1024;  // whose saved values stay in the L1 cache
@@ -91,10 +92,9 @@ void walk_dense_backward(const Scores& scores, const Slopes& slopes, const Opera
                                                           int count) mutable {
       saved.clear();
       saved.append(image * scores.image_pixels() + first, count, 1);
-      const int64_t offset = image * scores.classes * scores.image_pixels() + first;
       cpu::with_storage_for<Real>(scores.data.type, [&](auto sample) {
         cpu::vectorized(
-            [&] { write_block_gradient<decltype(sample)>(scores, saved, offset, count, result); });
+            [&] { write_block_gradient<decltype(sample)>(scores, saved, image, first, count, result); });
       });
     };
   });
