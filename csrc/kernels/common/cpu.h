@@ -12,6 +12,8 @@
 
 namespace indexops::cpu {
 
+constexpr int kCacheLineBytes = 64;
+
 // Less work than this is not worth waking a thread for.
 constexpr int64_t kGrainElements = 1 << 15;
 
@@ -32,6 +34,12 @@ template <class Body>
 [[gnu::flatten, gnu::target("avx2,fma,bmi,bmi2,popcnt")]] void run_for_avx2(const Body& body) {
   body();
 }
+
+template <class Body>
+[[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl,fma,bmi,bmi2,popcnt")]] void run_for_avx512(
+    const Body& body) {
+  body();
+}
 #endif
 
 // Runs `body`, compiled with everything it calls for the best instruction set that this machine has.
@@ -43,6 +51,17 @@ void vectorized(const Body& body) {
   }
 #endif
   run_for_any_cpu(body);
+}
+
+// The same with AVX-512 too, for the few loops that arithmetic limits. It costs build time.
+template <class Body>
+void vectorized_widely(const Body& body) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl"))
+    return run_for_avx512(body);
+#endif
+  vectorized(body);
 }
 
 template <class Visitor>

@@ -38,6 +38,9 @@ struct Argmax {
     }
   }
 
+  template <int Lanes>
+  INDEXOPS_HOST_DEVICE void close(State<Lanes>&, int) const {}
+
   struct Nothing {};
   template <class ScoreOf>
   INDEXOPS_HOST_DEVICE Nothing look_up(int64_t, ScoreOf) const {

@@ -51,7 +51,7 @@ struct Shares {
 template <class Real>
 struct alignas(16) SoftmaxStats {
   Real largest;
-  Real log_sum;       // NaN if the label is out of range
+  Real log_sum;
   Real label;         // negative if it is ignored
   Real label_weight;  // the whole factor of the first term
 };
@@ -110,6 +110,13 @@ struct CrossEntropy {
     }
   }
 
+  // Turns the sums into their logarithms.
+  template <int Lanes>
+  INDEXOPS_HOST_DEVICE void close(State<Lanes>& state, int lanes) const {
+    INDEXOPS_LANES
+    for (int lane = 0; lane < lanes; ++lane) state.sum[lane] = logarithm(state.sum[lane]);
+  }
+
   struct Label {
     int index;  // negative if it is ignored
     bool is_valid;
@@ -128,8 +135,7 @@ struct CrossEntropy {
 
   template <int Lanes>
   INDEXOPS_HOST_DEVICE Totals finish(const State<Lanes>& state, int lane, Label label, int64_t pixel) const {
-    const Real largest = state.largest[lane],
-               log_sum = label.is_valid ? logarithm(state.sum[lane]) : Real(NAN);
+    const Real largest = state.largest[lane], log_sum = state.sum[lane];
     Real loss = 0, weight = 0;
     if (label.index >= 0) {
       const Real natural_log_sum = log_sum * Real(1 / kLog2E), unscale = Real(1 / kScoreScale);
@@ -220,7 +226,7 @@ void with_slopes(const Criterion& criterion, const LossGradient& gradient, Visit
   visit(CrossEntropySlopes<Real, false>{criterion, gradient});
 }
 
-// Returns the index of a label that is out of range, having written nothing, or else -1.
+// Returns the index of the first label that is out of range, or else -1.
 int64_t loss_cpu(const Scores& scores, const Criterion& criterion, const LossOutputs& outputs);
 // It never waits, so such a label fails a device-side assertion.
 void loss_cuda(const Scores& scores, const Criterion& criterion, const LossOutputs& outputs,

@@ -6,6 +6,8 @@
 //       What is known of each lane so far.
 //   add<Classes>(state, lanes, first_class, score_of)
 //       Takes in score_of(lane, i) of a group of classes.
+//   close(state, lanes)
+//       Follows the last group, for the work that is the same in every lane.
 //   look_up(pixel, score_of)
 //       Reads what else the pixel needs, such as score_of(its label).
 //   finish(state, lane, looked_up, pixel)

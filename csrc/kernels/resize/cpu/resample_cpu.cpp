@@ -14,7 +14,7 @@ constexpr int kMinTileColumns = 8, kMaxTileLines = 64, kMaxTileRows = 256;
 constexpr int kMinRowsPerHalo = 4;      // loaded per window height, so that little is loaded twice
 constexpr int kMinTransposedLanes = 4;  // with fewer filled, transposing costs more than it saves
 constexpr int kTileSums = 48 * 1024;    // so that a tile stays in the L2 cache
-constexpr int kPrefetchBytes = 2048, kCacheLineBytes = 64;
+constexpr int kPrefetchBytes = 2048;
 constexpr int kMaxFloatSumTaps = 1024;  // longer float sums drift
 
 template <class Real, class Sum>
@@ -185,7 +185,7 @@ class TileResampler {
     if (const int64_t row_bytes = source.strides[kHeight] * source.element_bytes;
         row_bytes <= kPrefetchBytes) {
       const uintptr_t ahead = address_of(source.data) + offset * source.element_bytes + 2 * kPrefetchBytes;
-      for (int64_t byte = 0; byte < std::min(rows.count, 4) * row_bytes; byte += kCacheLineBytes)
+      for (int64_t byte = 0; byte < std::min(rows.count, 4) * row_bytes; byte += cpu::kCacheLineBytes)
         __builtin_prefetch(reinterpret_cast<const void*>(ahead + byte));
     }
     // The products of depth and height weights would not add up to exactly 1, which only gradients may

@@ -14,18 +14,26 @@ class SavedPixels {
  public:
   explicit SavedPixels(const Slopes& slopes) : slopes_(slopes) {}
 
-  void clear() {
-    for (std::vector<Real>& field : fields_) field.clear();
-  }
+  void clear() { size_ = 0; }
 
   void append(int64_t first_pixel, int64_t count, Real weight) {
-    const size_t start = fields_[0].size();
-    for (std::vector<Real>& field : fields_) field.resize(start + count);
-    for (int64_t i = 0; i < count; ++i) {
-      const Real* saved = reinterpret_cast<const Real*>(slopes_.saved + first_pixel + i);
-      for (int field = 0; field < kFields; ++field) fields_[field][start + i] = saved[field];
-      fields_[kFields][start + i] = slopes_.upstream(first_pixel + i) * weight;
+    Real* to[kFields + 1];
+    for (int field = 0; field <= kFields; ++field) {
+      if (fields_[field].size() < size_ + count) fields_[field].resize(size_ + count);
+      to[field] = fields_[field].data() + size_;
     }
+    size_ += count;
+    cpu::vectorized([&] {
+      const Real* const saved = reinterpret_cast<const Real*>(slopes_.saved + first_pixel);
+      INDEXOPS_LANES
+      for (int64_t i = 0; i < count; ++i) {
+        INDEXOPS_UNROLL
+        for (int field = 0; field < kFields; ++field) to[field][i] = saved[i * kFields + field];
+      }
+      const Real uniform = slopes_.upstream(0);
+      for (int64_t i = 0; i < count; ++i)
+        to[kFields][i] = (Slopes::kUniformUpstream ? uniform : slopes_.upstream(first_pixel + i)) * weight;
+    });
   }
 
   // Calls visit(i, gradient) for `count` of these pixels from `first` on, given score_of(i) of one class.
@@ -54,6 +62,7 @@ class SavedPixels {
 
   const Slopes& slopes_;
   std::vector<Real> fields_[kFields + 1];
+  size_t size_ = 0;
 };
 
 template <class Real, class Slopes>
@@ -107,7 +116,7 @@ class GradientBand {
   // In the last cell the lower row has no weight, and its sums are spare.
   void add_row(int label, int64_t first_pixel, Pack<Real, 2> weights, Real* upper_sums) const {
     with_row_scores(weights, upper_.data(), lower_.data(), [&](auto score_of) {
-      cpu::vectorized([&, lower_sums = upper_sums + width_] {
+      cpu::vectorized_widely([&, lower_sums = upper_sums + width_] {
         pixels_.for_each_gradient(label, first_pixel, width_, score_of, [=](int x, Real gradient) {
           upper_sums[x] += weights.values[0] * gradient;
           lower_sums[x] += weights.values[1] * gradient;

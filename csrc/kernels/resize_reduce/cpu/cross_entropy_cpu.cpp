@@ -4,17 +4,18 @@
 namespace indexops::resize_reduce {
 
 int64_t loss_cpu(const Scores& scores, const Criterion& criterion, const LossOutputs& outputs) {
-  for (int64_t pixel = 0, pixels = scores.pixels(); pixel < pixels; ++pixel) {
-    if (!criterion.is_valid(criterion.labels[pixel])) return pixel;
-  }
+  Totals totals;
   const bool is_dense = scores.is_dense();
   with_sum_type(is_dense ? "dense_loss_cpu" : "resize_loss_cpu", scores, [&](auto sum) {
     using Real = decltype(sum);
     with_reducer<Real>(criterion, outputs, [&](const auto& reducer) {
-      outputs.write_totals<Real>(is_dense ? walk_dense_forward<Real>(scores, reducer)
-                                          : walk_forward<Real>(scores, reducer));
+      totals = is_dense ? walk_dense_forward<Real>(scores, reducer) : walk_forward<Real>(scores, reducer);
+      outputs.write_totals<Real>(totals);
     });
   });
+  for (int64_t pixel = 0; std::isnan(totals.values[1]) && pixel < scores.pixels(); ++pixel) {
+    if (!criterion.is_valid(criterion.labels[pixel])) return pixel;
+  }
   return -1;
 }
 

@@ -30,21 +30,31 @@ void gather_block(const Scores& scores, const IndexMap<int64_t>& offsets, int64_
   for (int done = 0; done < lanes;) {
     const auto run = offsets.locate(first + done);
     const int length = std::min<int64_t>(run.length, lanes - done);
+    const T* const pixels =
+        static_cast<const T*>(scores.data.data) + scores.data.offset(image, 0, 0, 0, 0) + run.offset;
+    const T* const next_pixels = pixels + length * stride;
     for (int64_t label = 0; label < scores.classes; ++label) {
-      const T* from =
-          static_cast<const T*>(scores.data.data) + scores.data.offset(image, label, 0, 0, 0) + run.offset;
-      T adjacent[kLanes];
+      const T* from = pixels + label * scores.data.channel_stride;
+      T adjacent[2 * kLanes];  // as far as the prefetch points
       if (stride != 1) {
         for (int i = 0; i < length; ++i) adjacent[i] = from[i * stride];
         from = adjacent;
       }
+      T* copy = adjacent;
       if (scores.copy.data)
-        std::copy_n(
-            from, length,
-            static_cast<T*>(scores.copy.data) + scores.copy.offset(image, label, 0, 0, 0) + first + done);
+        copy = static_cast<T*>(scores.copy.data) + scores.copy.offset(image, label, 0, 0, 0) + first + done;
       Real* to = block + label * kLanes + done;
       INDEXOPS_LANES
-      for (int i = 0; i < length; ++i) to[i] = Real(from[i]) * Real(kScoreScale);
+      for (int i = 0; i < length; ++i) {
+        const T score = from[i];
+        copy[i] = score;
+        to[i] = Real(score) * Real(kScoreScale);
+      }
+      // The processor does not follow as many streams as there are classes.
+      for (int i = 0; i < kLanes; i += cpu::kCacheLineBytes / sizeof(T)) {
+        __builtin_prefetch(stride == 1 ? from + kLanes + i : next_pixels + label * kLanes + i, 0, 2);
+        __builtin_prefetch(copy + kLanes + i, 1, 2);
+      }
     }
     done += length;
   }
@@ -59,7 +69,7 @@ Totals walk_dense_forward(const Scores& scores, const Reducer& reducer) {
     return [&, block = std::vector<Real>(size_t{kLanes} * scores.classes)](int64_t index, int64_t image,
                                                                            int64_t first, int lanes) mutable {
       cpu::with_storage_for<Real>(scores.data.type, [&](auto sample) {
-        cpu::vectorized(
+        cpu::vectorized_widely(
             [&] { gather_block<decltype(sample)>(scores, offsets, image, first, lanes, block.data()); });
       });
       reduce_lanes(
@@ -93,7 +103,7 @@ void walk_dense_backward(const Scores& scores, const Slopes& slopes, const Opera
       saved.clear();
       saved.append(image * scores.image_pixels() + first, count, 1);
       cpu::with_storage_for<Real>(scores.data.type, [&](auto sample) {
-        cpu::vectorized(
+        cpu::vectorized_widely(
             [&] { write_block_gradient<decltype(sample)>(scores, saved, image, first, count, result); });
       });
     };

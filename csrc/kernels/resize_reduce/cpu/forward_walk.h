@@ -25,19 +25,25 @@ inline Totals sum_of(const std::vector<Totals>& parts) {
 // Takes adjacent pixels through the reducer. The score of a class in a lane is score_of(class * kLanes +
 // lane).
 template <class Reducer, class ScoreOf>
-void reduce_lanes(const Reducer& reducer, int classes, int64_t first_pixel, int lanes, ScoreOf score_of,
-                  Totals& totals) {
-  cpu::vectorized([&, score_of] {
+void reduce_lanes(const Reducer& shared_reducer, int classes, int64_t first_pixel, int lanes,
+                  const ScoreOf& shared_score_of, Totals& all_totals) {
+  // Copies, which the stores cannot alias, stay in registers.
+  cpu::vectorized_widely([&] {
+    const Reducer reducer = shared_reducer;
+    const ScoreOf score_of = shared_score_of;
+    Totals totals{};
     typename Reducer::template State<kLanes> state;
     for_each_class_group<kClassesAtOnce>(classes, [&](int first, auto count) {
       reducer.template add<count>(
           state, lanes, first, [=](int lane, int i) { return score_of(int64_t{first + i} * kLanes + lane); });
     });
+    reducer.close(state, lanes);
     for (int lane = 0; lane < lanes; ++lane) {
       const auto looked_up =
           reducer.look_up(first_pixel + lane, [&](int64_t label) { return score_of(label * kLanes + lane); });
       totals += reducer.finish(state, lane, looked_up, first_pixel + lane);
     }
+    all_totals += totals;
   });
 }
 

@@ -143,6 +143,7 @@ __global__ void __launch_bounds__(DenseForwardShape<Stages>::kThreads)
   } else {
     add_classes(0, p.classes, load_score);
   }
+  p.reducer.close(state, kLanes);
   const auto look_up = [&](int lane) {
     return p.reducer.look_up(pixels[lane], [&](int label) { return scaled(load_score(lane, label)); });
   };

@@ -89,6 +89,7 @@ __device__ __forceinline__ auto walk_strips(const ForwardParams<RealFor<T>, Redu
     } else {
       strip.template add_classes<false>(p.reducer, state, scores.classes);
     }
+    p.reducer.close(state, kStripRows);
     const int64_t first_pixel = scores.pixel_at(image, z, top, x), width = p.columns.value();
     const auto look_up = [&](int row) {
       return p.reducer.look_up(first_pixel + min(row, rows - 1) * width,
