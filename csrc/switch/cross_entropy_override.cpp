@@ -1,3 +1,4 @@
+#include <ATen/Context.h>
 #include <ATen/core/Reduction.h>
 
 #include "ops/ops.h"
@@ -10,6 +11,9 @@ namespace {
 
 // A GPU thread takes a pixel through all its classes, so many classes need many pixels to fill the card.
 constexpr int64_t kMaxClassesOfFewPixels = 256, kMinPixelsOfManyClasses = 1 << 16;
+
+// Images with fewer pixels fill neither a vector nor a warp.
+constexpr int64_t kMinImagePixels = 32;
 
 // Null if we take the call. That includes only what PyTorch accepts, so that its errors stay.
 const char* reason_to_decline(const Tensor& input, const Tensor& target, const Tensor& weight) {
@@ -26,6 +30,8 @@ const char* reason_to_decline(const Tensor& input, const Tensor& target, const T
   };
   if (weight.defined() && weight.dtype() != input.dtype() && !(fits_autocast(input) && fits_autocast(weight)))
     return "the weight has another dtype than the logits";
+  if (at::globalContext().deterministicAlgorithms()) return nullptr;
+  if (target.numel() < kMinImagePixels * input.size(0)) return "PyTorch is quicker on such small images";
   if (input.is_cuda() && input.size(1) > kMaxClassesOfFewPixels && target.numel() < kMinPixelsOfManyClasses)
     return "PyTorch is quicker on so many classes with so few pixels";
   return nullptr;

@@ -62,7 +62,9 @@ def test_random_calls_match_float64_pytorch_and_repeat(device, seed):
         grad = torch.rand_like(plain) + (30 if options["reduction"] == "mean" else 0)
         expected, expected_gradient = exact(x.double()), gradient_of(exact, x.double(), grad.double())
         with ops.enabled():
-            assert runs_ours(loss_of, x), context
+            assert runs_ours(loss_of, x) == (math.prod(size) >= 32), context
+            if math.prod(size) < 32:
+                continue
             loss, gradient = loss_of(x), gradient_of(loss_of, x, grad)
             assert_identical(loss_of(x.detach().requires_grad_()), loss, context)
             assert_identical(gradient_of(loss_of, x, grad), gradient, context)
@@ -181,8 +183,8 @@ def test_errors_stay_pytorchs(example):
         assert str(actual.value) == str(expected.value)
 
 
-def test_it_trains_in_deterministic_mode_without_waiting(cuda, deterministic, forbid_sync):
-    x, target = torch.randn(2, 5, 6, 7, device=cuda, requires_grad=True), torch.randint(5, (2, 6, 7), device=cuda)
+def test_even_tiny_images_train_in_deterministic_mode_without_waiting(cuda, deterministic, forbid_sync):
+    x, target = torch.randn(2, 5, 2, 3, device=cuda, requires_grad=True), torch.randint(5, (2, 2, 3), device=cuda)
     with ops.enabled(), forbid_sync():
         F.cross_entropy(x, target).backward()
     assert x.grad.isfinite().all()

@@ -19,7 +19,7 @@ FAMILY_CALLS = {
 
 
 def routed_families(device="cpu"):
-    x = torch.randn(2, 3, 4, 4, device=device)
+    x = torch.randn(2, 3, 6, 6, device=device)
     return {family for family, call in FAMILY_CALLS.items() if ops.explain(call, x).kernels}
 
 
