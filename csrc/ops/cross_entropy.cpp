@@ -20,22 +20,21 @@ constexpr const char* kLossName = "interpolate_cross_entropy";
 using OptionalTensor = std::optional<Tensor>;
 
 ResizeGeometry check_loss(const Tensor& input, const Tensor& target, const OptionalTensor& weight,
-                          std::string_view mode, bool align_corners, std::string_view reduction,
-                          double label_smoothing, ScaleFactors scale_factors) {
+                          std::string_view mode, bool align_corners, std::string_view reduction, double label_smoothing,
+                          ScaleFactors scale_factors) {
   INDEXOPS_CHECK(c10::isIntegralType(target.scalar_type(), /*includeBool=*/false), kLossName,
                  ": expected a target of integer class indices, got ", target.scalar_type());
-  INDEXOPS_CHECK_VALUE(
-      target.dim() > 0 && target.dim() == input.dim() - 1 && target.sym_size(0) == input.sym_size(0),
-      kLossName, ": expected a target with the batch size and the spatial axes of the input ",
-      input.sym_sizes(), ", got ", target.sym_sizes());
+  INDEXOPS_CHECK_VALUE(target.dim() > 0 && target.dim() == input.dim() - 1 && target.sym_size(0) == input.sym_size(0),
+                       kLossName, ": expected a target with the batch size and the spatial axes of the input ",
+                       input.sym_sizes(), ", got ", target.sym_sizes());
   INDEXOPS_CHECK_VALUE(reduction == "mean" || reduction == "sum" || reduction == "none", kLossName,
                        ": expected reduction 'mean', 'sum' or 'none', got '", reduction, "'");
   INDEXOPS_CHECK(label_smoothing >= 0 && label_smoothing <= 1, kLossName,
                  ": expected label_smoothing between 0 and 1, got ", label_smoothing);
-  INDEXOPS_CHECK(!weight || (weight->dim() == 1 && weight->sym_size(0) == input.sym_size(1) &&
-                             weight->is_floating_point()),
-                 kLossName, ": expected one floating-point weight for each of ", input.sym_size(1),
-                 " classes, got ", weight->scalar_type(), " of shape ", weight->sym_sizes());
+  INDEXOPS_CHECK(
+      !weight || (weight->dim() == 1 && weight->sym_size(0) == input.sym_size(1) && weight->is_floating_point()),
+      kLossName, ": expected one floating-point weight for each of ", input.sym_size(1), " classes, got ",
+      weight->scalar_type(), " of shape ", weight->sym_sizes());
   for (const Tensor& other : {target, weight.value_or(target)}) {
     INDEXOPS_CHECK(other.device() == input.device(), kLossName, ": expected all tensors on ", input.device(),
                    ", got one on ", other.device());
@@ -83,15 +82,14 @@ Tensor allocate_copy(const Tensor& input) {
   return copy;
 }
 
-// The loss, then what its gradient needs: four softmax statistics per pixel, which the schema calls notes,
-// and the divisor of the mean.
+// The loss, then what its gradient needs: four softmax statistics per pixel, which the schema calls notes, and the
+// divisor of the mean.
 using LossResults = std::tuple<Tensor, Tensor, Tensor>;
 
 // If the input keeps its size, `copy` may be one from allocate_copy(), and receives it.
-LossResults loss_and_copy(const Tensor& copy, const Tensor& input, const Tensor& target,
-                          const OptionalTensor& weight, std::string_view mode, bool align_corners,
-                          int64_t ignore_index, std::string_view reduction, double label_smoothing,
-                          ScaleFactors scale_factors) {
+LossResults loss_and_copy(const Tensor& copy, const Tensor& input, const Tensor& target, const OptionalTensor& weight,
+                          std::string_view mode, bool align_corners, int64_t ignore_index, std::string_view reduction,
+                          double label_smoothing, ScaleFactors scale_factors) {
   const ResizeGeometry geometry =
       check_loss(input, target, weight, mode, align_corners, reduction, label_smoothing, scale_factors);
   const ReportedCall reported = report_loss(Direction::kForward, input, target);
@@ -122,26 +120,25 @@ LossResults loss_and_copy(const Tensor& copy, const Tensor& input, const Tensor&
   return {loss, notes, divisor};
 }
 
-LossResults loss_forward(const Tensor& input, const Tensor& target, const OptionalTensor& weight,
-                         std::string_view mode, bool align_corners, int64_t ignore_index,
-                         std::string_view reduction, double label_smoothing, ScaleFactors scale_factors) {
-  return loss_and_copy({}, input, target, weight, mode, align_corners, ignore_index, reduction,
-                       label_smoothing, scale_factors);
+LossResults loss_forward(const Tensor& input, const Tensor& target, const OptionalTensor& weight, std::string_view mode,
+                         bool align_corners, int64_t ignore_index, std::string_view reduction, double label_smoothing,
+                         ScaleFactors scale_factors) {
+  return loss_and_copy({}, input, target, weight, mode, align_corners, ignore_index, reduction, label_smoothing,
+                       scale_factors);
 }
 
-Tensor loss_backward(const Tensor& grad_output, const Tensor& input, const Tensor& target,
-                     const OptionalTensor& weight, const Tensor& notes, const Tensor& divisor,
-                     std::string_view mode, bool align_corners, int64_t ignore_index,
-                     std::string_view reduction, double label_smoothing, ScaleFactors scale_factors) {
+Tensor loss_backward(const Tensor& grad_output, const Tensor& input, const Tensor& target, const OptionalTensor& weight,
+                     const Tensor& notes, const Tensor& divisor, std::string_view mode, bool align_corners,
+                     int64_t ignore_index, std::string_view reduction, double label_smoothing,
+                     ScaleFactors scale_factors) {
   const ResizeGeometry geometry =
       check_loss(input, target, weight, mode, align_corners, reduction, label_smoothing, scale_factors);
   const ReportedCall reported = report_loss(Direction::kBackward, input, target);
   const auto check_reals = [&](const char* name, const Tensor& tensor, SymIntArrayRef sizes) {
-    INDEXOPS_CHECK(tensor.sym_sizes() == sizes && tensor.scalar_type() == sum_dtype(input) &&
-                       tensor.device() == input.device(),
-                   kLossName, "_backward: expected ", name, " to be ", sum_dtype(input), " of shape ", sizes,
-                   " on ", input.device(), ", got ", tensor.scalar_type(), " of shape ", tensor.sym_sizes(),
-                   " on ", tensor.device());
+    INDEXOPS_CHECK(
+        tensor.sym_sizes() == sizes && tensor.scalar_type() == sum_dtype(input) && tensor.device() == input.device(),
+        kLossName, "_backward: expected ", name, " to be ", sum_dtype(input), " of shape ", sizes, " on ",
+        input.device(), ", got ", tensor.scalar_type(), " of shape ", tensor.sym_sizes(), " on ", tensor.device());
   };
   check_reals("grad_output", grad_output, reduction == "none" ? target.sym_sizes() : SymIntArrayRef());
   check_reals("notes", notes, stats_shape(target));
@@ -151,9 +148,9 @@ Tensor loss_backward(const Tensor& grad_output, const Tensor& input, const Tenso
   if (!needs_kernel(grad_input)) return grad_input;
   const resize_reduce::Scores scores = describe_scores(input, geometry);
   const HeldCriterion criterion(input, weight, ignore_index, label_smoothing);
-  const Tensor upstream = grad_output.contiguous(),
-               dense_notes = notes.storage_offset() == 0 ? notes.contiguous()
-                                                         : notes.clone(at::MemoryFormat::Contiguous);
+  const Tensor upstream = grad_output.contiguous(), dense_notes = notes.storage_offset() == 0
+                                                                      ? notes.contiguous()
+                                                                      : notes.clone(at::MemoryFormat::Contiguous);
   const resize_reduce::LossGradient gradient{dense_notes.const_data_ptr(), divisor.const_data_ptr(),
                                              upstream.const_data_ptr(), reduction == "none",
                                              resize_operand(grad_input, grad_input.mutable_data_ptr())};
@@ -163,12 +160,12 @@ Tensor loss_backward(const Tensor& grad_output, const Tensor& input, const Tenso
   return grad_input;
 }
 
-// The derivative of loss_backward() along `direction`, by its grad_output or by its input. It is rare, so it
-// is made of other ops, which gives it derivatives of its own.
+// The derivative of loss_backward() along `direction`, by its grad_output or by its input. It is rare, so it is made of
+// other ops, which gives it derivatives of its own.
 Tensor loss_double_backward(const Tensor& direction, const Tensor& grad_output, const Tensor& input,
-                            const Tensor& target, const OptionalTensor& weight, const Tensor& divisor,
-                            bool by_input, std::string_view mode, bool align_corners, int64_t ignore_index,
-                            std::string_view reduction, double label_smoothing, ScaleFactors scale_factors) {
+                            const Tensor& target, const OptionalTensor& weight, const Tensor& divisor, bool by_input,
+                            std::string_view mode, bool align_corners, int64_t ignore_index, std::string_view reduction,
+                            double label_smoothing, ScaleFactors scale_factors) {
   const WithoutAutocast no_autocast;
   const SymIntArrayRef size = target.sym_sizes().slice(1);
   const auto resized = [&](const Tensor& tensor) {
@@ -176,56 +173,48 @@ Tensor loss_double_backward(const Tensor& direction, const Tensor& grad_output, 
   };
   c10::SymDimVector along_classes(input.dim() - 1, 1);
   along_classes[0] = input.sym_size(1);
-  const Tensor classes =
-      at::arange(input.sym_size(1), target.options().dtype(at::kLong)).view_symint(along_classes);
+  const Tensor classes = at::arange(input.sym_size(1), target.options().dtype(at::kLong)).view_symint(along_classes);
   const Tensor labels = target.to(at::kLong).unsqueeze(1), counts = labels != ignore_index;
   const Tensor probabilities = at::where(counts, resized(input), 0).softmax(1), moves = resized(direction);
   // The loss of a pixel is -sum(shares * log(probabilities)).
   Tensor shares = ((labels == classes).to(sum_dtype(input)) * (1 - label_smoothing))
                       .add(at::Scalar(c10::SymFloat(label_smoothing) / c10::SymFloat(input.sym_size(1))));
   if (weight) shares = shares * weight->to(sum_dtype(input)).reshape_symint(along_classes);
-  const Tensor total = shares.sum(1, /*keepdim=*/true),
-               mean_move = (probabilities * moves).sum(1, /*keepdim=*/true);
+  const Tensor total = shares.sum(1, /*keepdim=*/true), mean_move = (probabilities * moves).sum(1, /*keepdim=*/true);
   if (!by_input) {
     const Tensor changes =
         at::where(counts, total * mean_move - (shares * moves).sum(1, /*keepdim=*/true), 0).squeeze(1);
     return reduction == "none" ? changes : changes.sum() / divisor;
   }
   const Tensor upstream = reduction == "none" ? grad_output.unsqueeze(1) : grad_output / divisor;
-  return dispatch_interpolate_backward(
-      at::where(counts, upstream, 0) * total * probabilities * (moves - mean_move), spatial_size_of(input),
-      mode, align_corners, scale_factors, input.scalar_type());
+  return dispatch_interpolate_backward(at::where(counts, upstream, 0) * total * probabilities * (moves - mean_move),
+                                       spatial_size_of(input), mode, align_corners, scale_factors, input.scalar_type());
 }
 
 const auto& forward_op() { return handle<loss_forward>("indexops::interpolate_cross_entropy_forward"); }
 const auto& backward_op() { return handle<loss_backward>("indexops::interpolate_cross_entropy_backward"); }
 
 // `logits` has the values of `input`, and is what the gradient reads.
-void attach_gradient(const LossResults& results, const Tensor& input, const Tensor& logits,
-                     const Tensor& target, const OptionalTensor& weight,
-                     const std::vector<c10::IValue>& options) {
+void attach_gradient(const LossResults& results, const Tensor& input, const Tensor& logits, const Tensor& target,
+                     const OptionalTensor& weight, const std::vector<c10::IValue>& options) {
   const auto& [loss, notes, divisor] = results;
   autograd::prepare_history("InterpolateCrossEntropyBackward", {{input, backward_op(), options}},
                             {logits, target, weight.value_or(Tensor()), notes, divisor})(loss);
 }
 
 void check_derivatives(const Tensor& input, const OptionalTensor& weight) {
-  INDEXOPS_CHECK(
-      !weight || !(autograd::needs_grad(*weight) || autograd::tangent_of(*weight).defined()), kLossName,
-      ": expected a weight that needs no gradient, as the loss is not differentiable with respect to it");
-  INDEXOPS_CHECK_NOT_IMPLEMENTED(
-      !autograd::tangent_of(input).defined(), kLossName,
-      ": forward-mode derivatives are not implemented; use interpolate and cross_entropy");
+  INDEXOPS_CHECK(!weight || !(autograd::needs_grad(*weight) || autograd::tangent_of(*weight).defined()), kLossName,
+                 ": expected a weight that needs no gradient, as the loss is not differentiable with respect to it");
+  INDEXOPS_CHECK_NOT_IMPLEMENTED(!autograd::tangent_of(input).defined(), kLossName,
+                                 ": forward-mode derivatives are not implemented; use interpolate and cross_entropy");
 }
 
 LossResults loss_autograd(c10::DispatchKeySet keys, const Tensor& input, const Tensor& target,
-                          const OptionalTensor& weight, std::string_view mode, bool align_corners,
-                          int64_t ignore_index, std::string_view reduction, double label_smoothing,
-                          ScaleFactors scale_factors) {
+                          const OptionalTensor& weight, std::string_view mode, bool align_corners, int64_t ignore_index,
+                          std::string_view reduction, double label_smoothing, ScaleFactors scale_factors) {
   check_derivatives(input, weight);
-  LossResults results =
-      autograd::below_autograd(forward_op(), keys, input, target, weight, mode, align_corners, ignore_index,
-                               reduction, label_smoothing, scale_factors);
+  LossResults results = autograd::below_autograd(forward_op(), keys, input, target, weight, mode, align_corners,
+                                                 ignore_index, reduction, label_smoothing, scale_factors);
   if (autograd::needs_grad(input))
     attach_gradient(results, input, input, target, weight,
                     {mode, align_corners, ignore_index, reduction, label_smoothing, scale_factors});
@@ -234,9 +223,8 @@ LossResults loss_autograd(c10::DispatchKeySet keys, const Tensor& input, const T
 
 Tensor loss_backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_output, const Tensor& input,
                               const Tensor& target, const OptionalTensor& weight, const Tensor& notes,
-                              const Tensor& divisor, std::string_view mode, bool align_corners,
-                              int64_t ignore_index, std::string_view reduction, double label_smoothing,
-                              ScaleFactors scale_factors) {
+                              const Tensor& divisor, std::string_view mode, bool align_corners, int64_t ignore_index,
+                              std::string_view reduction, double label_smoothing, ScaleFactors scale_factors) {
   check_derivatives(input, weight);
   const auto gradient = [&] {
     const auto& op = handle<loss_double_backward>("indexops::interpolate_cross_entropy_double_backward");
@@ -250,8 +238,8 @@ Tensor loss_backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_outpu
   };
   // It is linear in grad_output, and run_linear() attaches the node if that one needs a gradient.
   Tensor result =
-      autograd::run_linear(backward_op(), keys, gradient, grad_output, input, target, weight, notes, divisor,
-                           mode, align_corners, ignore_index, reduction, label_smoothing, scale_factors);
+      autograd::run_linear(backward_op(), keys, gradient, grad_output, input, target, weight, notes, divisor, mode,
+                           align_corners, ignore_index, reduction, label_smoothing, scale_factors);
   if (autograd::needs_grad(input) && !autograd::needs_grad(grad_output)) gradient()(result);
   return result;
 }
@@ -263,12 +251,10 @@ Tensor in_result_dtype(const Tensor& loss, const Tensor& input) {
 
 Tensor interpolate_cross_entropy(const Tensor& input, const Tensor& target, const OptionalTensor& weight,
                                  std::string_view mode, bool align_corners, int64_t ignore_index,
-                                 std::string_view reduction, double label_smoothing,
-                                 ScaleFactors scale_factors) {
-  return in_result_dtype(
-      std::get<0>(forward_op().call(input, target, weight, mode, align_corners, ignore_index, reduction,
-                                    label_smoothing, scale_factors)),
-      input);
+                                 std::string_view reduction, double label_smoothing, ScaleFactors scale_factors) {
+  return in_result_dtype(std::get<0>(forward_op().call(input, target, weight, mode, align_corners, ignore_index,
+                                                       reduction, label_smoothing, scale_factors)),
+                         input);
 }
 
 void register_kernels(torch::Library& m) {
@@ -283,8 +269,8 @@ Tensor dense_cross_entropy(const Tensor& input, const Tensor& target, const Opti
   constexpr std::string_view kModesByRank[] = {"linear", "bilinear", "trilinear"};
   const std::string_view mode = kModesByRank[input.dim() - 3];
   check_derivatives(input, weight);
-  // PyTorch does not keep the logits, so a program may change them. The gradient therefore reads a copy,
-  // which also gives it PyTorch's contiguous layout.
+  // PyTorch does not keep the logits, so a program may change them. The gradient therefore reads a copy, which also
+  // gives it PyTorch's contiguous layout.
   const Tensor copy = autograd::needs_grad(input) ? allocate_copy(input) : Tensor();
   const LossResults results = [&] {
     const c10::AutoGradMode no_grad(false);
@@ -292,8 +278,7 @@ Tensor dense_cross_entropy(const Tensor& input, const Tensor& target, const Opti
                          std::nullopt);
   }();
   if (copy.defined()) {
-    static const c10::OperatorHandle identity =
-        c10::Dispatcher::singleton().findSchemaOrThrow("aten::alias", "");
+    static const c10::OperatorHandle identity = c10::Dispatcher::singleton().findSchemaOrThrow("aten::alias", "");
     autograd::prepare_history("CloneBackward", {{input, identity, {}}})(copy);  // for second derivatives
     attach_gradient(results, input, copy, target, weight,
                     {mode, false, ignore_index, reduction, label_smoothing, c10::IValue()});
@@ -305,15 +290,13 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
   const std::string options =
       "str mode='bilinear', bool align_corners=False, int ignore_index=-100, str reduction='mean', "
       "float label_smoothing=0.0, float[]? scale_factors=None";
-  define(m, "interpolate_cross_entropy(Tensor input, Tensor target, Tensor? weight=None, " + options +
-                ") -> Tensor");
+  define(m, "interpolate_cross_entropy(Tensor input, Tensor target, Tensor? weight=None, " + options + ") -> Tensor");
   define(m, "interpolate_cross_entropy_forward(Tensor input, Tensor target, Tensor? weight=None, " + options +
                 ") -> (Tensor, Tensor, Tensor)");
-  define(
-      m,
-      "interpolate_cross_entropy_backward(Tensor grad_output, Tensor input, Tensor target, Tensor? weight, "
-      "Tensor notes, Tensor divisor, " +
-          options + ") -> Tensor");
+  define(m,
+         "interpolate_cross_entropy_backward(Tensor grad_output, Tensor input, Tensor target, Tensor? weight, "
+         "Tensor notes, Tensor divisor, " +
+             options + ") -> Tensor");
   define(m,
          "interpolate_cross_entropy_double_backward(Tensor direction, Tensor grad_output, Tensor input, "
          "Tensor target, Tensor? weight, Tensor divisor, bool by_input, " +

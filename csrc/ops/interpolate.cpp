@@ -16,21 +16,21 @@ bool output_is_channels_last(const Tensor& input, bool is_area) {
   if (!is_area || input.dim() == 4) return looks_channels_last(input);
   if (input.dim() != 3) return false;
   const SymIntArrayRef sizes = input.sym_sizes(), strides = input.sym_strides();
-  return c10::is_channels_last_strides_2d<SymInt>(
-      {sizes[0], sizes[1], 1, sizes[2]}, {strides[0], strides[1], sizes[2] * strides[2], strides[2]});
+  return c10::is_channels_last_strides_2d<SymInt>({sizes[0], sizes[1], 1, sizes[2]},
+                                                  {strides[0], strides[1], sizes[2] * strides[2], strides[2]});
 }
 
 bool gradient_is_channels_last(const Tensor& grad_output, const ResizeGeometry& geometry) {
   const Filter filter = geometry.filter();
   if (geometry.variant() == Variant::kDecomposed) return false;
   if (filter == Filter::kArea) return output_is_channels_last(grad_output, true);
-  const bool follows = filter == Filter::kLinear || filter == Filter::kOverlap ||
-                       (geometry.is_nearest() && grad_output.dim() == 4);
+  const bool follows =
+      filter == Filter::kLinear || filter == Filter::kOverlap || (geometry.is_nearest() && grad_output.dim() == 4);
   return follows && looks_channels_last(grad_output);
 }
 
-Tensor allocate_resized(const Tensor& source, SymIntArrayRef spatial_size, at::ScalarType dtype,
-                        bool channels_last, const Tensor& out = {}) {
+Tensor allocate_resized(const Tensor& source, SymIntArrayRef spatial_size, at::ScalarType dtype, bool channels_last,
+                        const Tensor& out = {}) {
   c10::SymDimVector sizes{source.sym_size(0), source.sym_size(1)};
   sizes.append(spatial_size.begin(), spatial_size.end());
   const Layout layout = channels_last ? Layout::kChannelsLast : Layout::kRowMajor;
@@ -39,8 +39,7 @@ Tensor allocate_resized(const Tensor& source, SymIntArrayRef spatial_size, at::S
   return reuses ? out : allocate(sizes, dtype, source.device(), layout);
 }
 
-void run_kernel(const Tensor& source, const Tensor& target, const AxisRules& rules, Direction direction,
-                bool picks) {
+void run_kernel(const Tensor& source, const Tensor& target, const AxisRules& rules, Direction direction, bool picks) {
   const at::ScalarType from = source.scalar_type(), to = target.scalar_type();
   if (source.is_complex() && direction == Direction::kBackward) {
     for (const int part : {0, 1}) {
@@ -64,13 +63,10 @@ void run_kernel(const Tensor& source, const Tensor& target, const AxisRules& rul
     target.copy_(source);
     return;
   }
-  run_on(
-      source.device(), [&] { resize::run_cpu(problem); },
-      [&](auto& call) { resize::run_cuda(problem, call); });
+  run_on(source.device(), [&] { resize::run_cpu(problem); }, [&](auto& call) { resize::run_cuda(problem, call); });
 }
 
-void resize_into(const Tensor& target, const Tensor& source, const ResizeGeometry& geometry,
-                 Direction direction) {
+void resize_into(const Tensor& target, const Tensor& source, const ResizeGeometry& geometry, Direction direction) {
   const bool is_forward = direction == Direction::kForward;
   const at::ScalarType input_dtype = (is_forward ? source : target).scalar_type();
   const at::ScalarType output_dtype = (is_forward ? target : source).scalar_type();
@@ -89,8 +85,7 @@ bool is_cpu_image(const Tensor& input, at::ScalarType result_dtype, Filter filte
 // Later releases also recognise hwc.permute(2, 0, 1)[None], whose batch stride fits no layout.
 bool image_is_channels_last(const Tensor& image) {
   if (looks_channels_last(image)) return true;
-  if (!aten_images::kIgnoresSingleBatchStride || !TORCH_GUARD_OR_FALSE(image.sym_size(0).sym_eq(1)))
-    return false;
+  if (!aten_images::kIgnoresSingleBatchStride || !TORCH_GUARD_OR_FALSE(image.sym_size(0).sym_eq(1))) return false;
   c10::SymDimVector strides(image.sym_strides());
   strides[0] = 1;
   for (const int axis : {1, 2, 3}) strides[0] = strides[0].max(strides[axis] * image.sym_size(axis));
@@ -98,22 +93,20 @@ bool image_is_channels_last(const Tensor& image) {
 }
 
 // PyTorch's own kernel defines the bits.
-Tensor resize_image_with_aten(const Tensor& input, SymIntArrayRef output_size, Filter filter,
-                              bool align_corners, ScaleFactors scales, bool antialias) {
+Tensor resize_image_with_aten(const Tensor& input, SymIntArrayRef output_size, Filter filter, bool align_corners,
+                              ScaleFactors scales, bool antialias) {
   const auto kernel = aten_images::kernel(filter == Filter::kCubic, antialias);
   const auto scale = [&](int axis) { return scales ? std::make_optional((*scales)[axis]) : std::nullopt; };
   KernelLog::record("aten uint8 resize", 1);
   return kernel(input, output_size, align_corners, scale(0), scale(1));
 }
 
-// The same arithmetic, width first, where PyTorch's kernel cannot serve: only its later releases have
-// lanczos, and it misreads the rows of a result that is one pixel wide.
-Tensor resize_image_in_fixed_point(const Tensor& input, SymIntArrayRef output_size,
-                                   const ResizeGeometry& geometry) {
+// The same arithmetic, width first, where PyTorch's kernel cannot serve: only its later releases have lanczos, and it
+// misreads the rows of a result that is one pixel wide.
+Tensor resize_image_in_fixed_point(const Tensor& input, SymIntArrayRef output_size, const ResizeGeometry& geometry) {
   const bool channels_last = image_is_channels_last(input);
   const Tensor output = allocate_resized(input, output_size, at::kByte, channels_last);
-  const Tensor image =
-      input.contiguous(channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous);
+  const Tensor image = input.contiguous(channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous);
   const resize::Problem problem =
       describe_resize(image, output, geometry.rules(at::kDouble), Direction::kForward, false);
   reporting_out_of_memory(input.device(), [&] { resize::run_fixed_point_cpu(problem); });
@@ -132,16 +125,16 @@ at::ScalarType result_dtype(const char* op, const Tensor& source, std::optional<
 
 }  // namespace
 
-Tensor interpolate_into(const Tensor& out, const Tensor& input, SymIntArrayRef output_size,
-                        std::string_view mode, bool align_corners, ScaleFactors scale_factors, bool antialias,
+Tensor interpolate_into(const Tensor& out, const Tensor& input, SymIntArrayRef output_size, std::string_view mode,
+                        bool align_corners, ScaleFactors scale_factors, bool antialias,
                         std::optional<at::ScalarType> out_dtype) {
   const ReportedCall reported("interpolate", input, output_size);
-  const ResizeGeometry geometry("interpolate", input, spatial_size_of(input), output_size, mode,
-                                align_corners, scale_factors, antialias);
+  const ResizeGeometry geometry("interpolate", input, spatial_size_of(input), output_size, mode, align_corners,
+                                scale_factors, antialias);
   const Filter filter = geometry.filter();
-  INDEXOPS_CHECK_NOT_IMPLEMENTED(
-      geometry.is_nearest() || element_type_of(input.scalar_type()), "interpolate: mode '", mode,
-      "' expected a uint8, float16, bfloat16, float32 or float64 input, got ", input.scalar_type());
+  INDEXOPS_CHECK_NOT_IMPLEMENTED(geometry.is_nearest() || element_type_of(input.scalar_type()), "interpolate: mode '",
+                                 mode, "' expected a uint8, float16, bfloat16, float32 or float64 input, got ",
+                                 input.scalar_type());
   const at::ScalarType dtype = result_dtype("interpolate", input, out_dtype);
   const bool is_image = is_cpu_image(input, dtype, filter);
   if (is_image && needs_kernel(input)) {
@@ -151,26 +144,24 @@ Tensor interpolate_into(const Tensor& out, const Tensor& input, SymIntArrayRef o
   }
   Tensor output = allocate_resized(
       input, output_size, dtype,
-      is_image ? image_is_channels_last(input) : output_is_channels_last(input, filter == Filter::kArea),
-      out);
+      is_image ? image_is_channels_last(input) : output_is_channels_last(input, filter == Filter::kArea), out);
   if (needs_kernel(output)) resize_into(output, input, geometry, Direction::kForward);
   return output;
 }
 
 Tensor interpolate_backward_into(const Tensor& out, const Tensor& grad_output, SymIntArrayRef input_size,
-                                 std::string_view mode, bool align_corners, ScaleFactors scale_factors,
-                                 bool antialias, std::optional<at::ScalarType> out_dtype,
-                                 std::optional<bool> channels_last) {
+                                 std::string_view mode, bool align_corners, ScaleFactors scale_factors, bool antialias,
+                                 std::optional<at::ScalarType> out_dtype, std::optional<bool> channels_last) {
   const ReportedCall reported("interpolate_backward", grad_output, input_size);
-  const ResizeGeometry geometry("interpolate_backward", grad_output, input_size, spatial_size_of(grad_output),
-                                mode, align_corners, scale_factors, antialias);
+  const ResizeGeometry geometry("interpolate_backward", grad_output, input_size, spatial_size_of(grad_output), mode,
+                                align_corners, scale_factors, antialias);
   INDEXOPS_CHECK_NOT_IMPLEMENTED(
       is_real_float(grad_output.scalar_type()) || (geometry.is_nearest() && grad_output.is_complex()),
       "interpolate_backward: expected a float16, bfloat16, float32 or float64 gradient, got ",
       grad_output.scalar_type());
-  Tensor grad_input = allocate_resized(
-      grad_output, input_size, result_dtype("interpolate_backward", grad_output, out_dtype),
-      channels_last ? *channels_last : gradient_is_channels_last(grad_output, geometry), out);
+  Tensor grad_input =
+      allocate_resized(grad_output, input_size, result_dtype("interpolate_backward", grad_output, out_dtype),
+                       channels_last ? *channels_last : gradient_is_channels_last(grad_output, geometry), out);
   if (!needs_kernel(grad_input)) return grad_input;
   if (grad_output.numel() == 0) return grad_input.zero_();
   resize_into(grad_input, grad_output, geometry, Direction::kBackward);
@@ -195,17 +186,12 @@ const auto& forward_op() { return handle<interpolate>("indexops::interpolate"); 
 const auto& backward_op() { return handle<interpolate_backward>("indexops::interpolate_backward"); }
 
 Tensor interpolate_autograd(c10::DispatchKeySet keys, const Tensor& input, SymIntArrayRef output_size,
-                            std::string_view mode, bool align_corners, ScaleFactors scale_factors,
-                            bool antialias, std::optional<at::ScalarType> out_dtype) {
+                            std::string_view mode, bool align_corners, ScaleFactors scale_factors, bool antialias,
+                            std::optional<at::ScalarType> out_dtype) {
   const auto gradient = [&] {
-    const auto channels_last =
-        mode == "area" ? std::make_optional(output_is_channels_last(input, true)) : std::nullopt;
-    const std::vector<c10::IValue> constants{mode_for_gradients(mode, input),
-                                             align_corners,
-                                             scale_factors,
-                                             antialias,
-                                             input.scalar_type(),
-                                             channels_last};
+    const auto channels_last = mode == "area" ? std::make_optional(output_is_channels_last(input, true)) : std::nullopt;
+    const std::vector<c10::IValue> constants{
+        mode_for_gradients(mode, input), align_corners, scale_factors, antialias, input.scalar_type(), channels_last};
     return autograd::prepare_history("InterpolateBackward", {{input, backward_op(), constants}}, {},
                                      spatial_size_of(input));
   };
@@ -216,29 +202,26 @@ Tensor interpolate_autograd(c10::DispatchKeySet keys, const Tensor& input, SymIn
                               align_corners, scale_factors, antialias, out_dtype);
 }
 
-Tensor interpolate_backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_output,
-                                     SymIntArrayRef input_size, std::string_view mode, bool align_corners,
-                                     ScaleFactors scale_factors, bool antialias,
-                                     std::optional<at::ScalarType> out_dtype,
+Tensor interpolate_backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_output, SymIntArrayRef input_size,
+                                     std::string_view mode, bool align_corners, ScaleFactors scale_factors,
+                                     bool antialias, std::optional<at::ScalarType> out_dtype,
                                      std::optional<bool> channels_last) {
   const auto gradient = [&] {
-    const std::vector<c10::IValue> constants{mode_for_gradients(mode, grad_output), align_corners,
-                                             scale_factors, antialias, grad_output.scalar_type()};
-    return autograd::prepare_history("InterpolateBackwardBackward", {{grad_output, forward_op(), constants}},
-                                     {}, spatial_size_of(grad_output));
+    const std::vector<c10::IValue> constants{mode_for_gradients(mode, grad_output), align_corners, scale_factors,
+                                             antialias, grad_output.scalar_type()};
+    return autograd::prepare_history("InterpolateBackwardBackward", {{grad_output, forward_op(), constants}}, {},
+                                     spatial_size_of(grad_output));
   };
   return autograd::run_linear(backward_op(), keys, gradient, grad_output, input_size, mode, align_corners,
                               scale_factors, antialias, out_dtype, channels_last);
 }
 
 // PyTorch casts half inputs to float32 first. Reading them directly gives the same result without the copy.
-Tensor interpolate_autocast(const Tensor& input, SymIntArrayRef output_size, std::string_view mode,
-                            bool align_corners, ScaleFactors scale_factors, bool antialias,
-                            std::optional<at::ScalarType> out_dtype) {
+Tensor interpolate_autocast(const Tensor& input, SymIntArrayRef output_size, std::string_view mode, bool align_corners,
+                            ScaleFactors scale_factors, bool antialias, std::optional<at::ScalarType> out_dtype) {
   const WithoutAutocast no_autocast;
   const bool is_half = input.scalar_type() == at::kHalf || input.scalar_type() == at::kBFloat16;
-  const bool widens =
-      input.is_cpu() ? mode == "area" && input.dim() == 5 : mode != "area" && mode != "inter-area";
+  const bool widens = input.is_cpu() ? mode == "area" && input.dim() == 5 : mode != "area" && mode != "inter-area";
   if (is_half && widens && !out_dtype && !resize_keeps_half) out_dtype = at::kFloat;
   return forward_op().call(input, output_size, mode, align_corners, scale_factors, antialias, out_dtype);
 }
@@ -250,15 +233,13 @@ void register_kernels(torch::Library& m) {
 
 }  // namespace
 
-Tensor dispatch_interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_view mode,
-                            bool align_corners, ScaleFactors scale_factors, bool antialias,
-                            std::optional<at::ScalarType> out_dtype) {
+Tensor dispatch_interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_view mode, bool align_corners,
+                            ScaleFactors scale_factors, bool antialias, std::optional<at::ScalarType> out_dtype) {
   return forward_op().call(input, output_size, mode, align_corners, scale_factors, antialias, out_dtype);
 }
 
-Tensor dispatch_interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size,
-                                     std::string_view mode, bool align_corners, ScaleFactors scale_factors,
-                                     at::ScalarType out_dtype) {
+Tensor dispatch_interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size, std::string_view mode,
+                                     bool align_corners, ScaleFactors scale_factors, at::ScalarType out_dtype) {
   return backward_op().call(grad_output, input_size, mode, align_corners, scale_factors, false, out_dtype,
                             std::nullopt);
 }

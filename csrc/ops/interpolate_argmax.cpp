@@ -5,11 +5,9 @@
 namespace indexops {
 namespace {
 
-Tensor interpolate_argmax(const Tensor& input, SymIntArrayRef size, std::string_view mode,
-                          bool align_corners) {
+Tensor interpolate_argmax(const Tensor& input, SymIntArrayRef size, std::string_view mode, bool align_corners) {
   const ReportedCall reported("interpolate_argmax", input, size);
-  const ResizeGeometry geometry =
-      check_scores("interpolate_argmax", input, size, mode, align_corners, std::nullopt);
+  const ResizeGeometry geometry = check_scores("interpolate_argmax", input, size, mode, align_corners, std::nullopt);
   c10::SymDimVector shape{input.sym_size(0)};
   shape.append(size.begin(), size.end());
   Tensor labels = allocate(shape, at::kLong, input.device());

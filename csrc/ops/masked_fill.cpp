@@ -89,8 +89,8 @@ struct FillValue {
   }
 
   [[noreturn]] static void fail_to_convert(const char* op, const Tensor& input, const at::Scalar& value) {
-    refuse(op, ": value cannot be converted to type ", input.scalar_type(), " without overflow: ",
-           value.isComplex() ? c10::str(value.toComplexDouble()) : c10::str(value.toDouble()));
+    refuse(op, ": value cannot be converted to type ", input.scalar_type(),
+           " without overflow: ", value.isComplex() ? c10::str(value.toComplexDouble()) : c10::str(value.toDouble()));
   }
 };
 
@@ -98,8 +98,8 @@ struct FillValue {
 c10::SymDimVector broadcast_shape(const char* op, const Tensor& input, const Tensor& mask) {
   INDEXOPS_CHECK(mask.scalar_type() == at::kBool || mask.scalar_type() == at::kByte, op,
                  ": expected a bool or uint8 mask, got ", mask.scalar_type());
-  INDEXOPS_CHECK(mask.device() == input.device(), op, ": expected the mask on the input's device, ",
-                 input.device(), ", got ", mask.device());
+  INDEXOPS_CHECK(mask.device() == input.device(), op, ": expected the mask on the input's device, ", input.device(),
+                 ", got ", mask.device());
   const bool mask_is_deeper = mask.dim() > input.dim();
   c10::SymDimVector shape(mask_is_deeper ? mask.sym_sizes() : input.sym_sizes());
   const SymIntArrayRef other = mask_is_deeper ? input.sym_sizes() : mask.sym_sizes();
@@ -108,9 +108,8 @@ c10::SymDimVector broadcast_shape(const char* op, const Tensor& input, const Ten
     if (TORCH_GUARD_OR_FALSE(size.sym_eq(1))) {
       size = other[axis];
     } else if (!TORCH_GUARD_OR_FALSE(other[axis].sym_eq(1))) {
-      INDEXOPS_SYM_CHECK(size.sym_eq(other[axis]), op,
-                         ": expected a mask that broadcasts with the input's shape ", input.sym_sizes(),
-                         ", got ", mask.sym_sizes());
+      INDEXOPS_SYM_CHECK(size.sym_eq(other[axis]), op, ": expected a mask that broadcasts with the input's shape ",
+                         input.sym_sizes(), ", got ", mask.sym_sizes());
     }
   }
   return shape;
@@ -120,16 +119,15 @@ Tensor fill(const char* op, const Tensor& input, const Tensor& mask, const FillV
             FillRule::Kind kind = FillRule::Kind::kWhereMask) {
   const ReportedCall reported(op, input);
   Tensor output = allocate(broadcast_shape(op, input, mask), input.scalar_type(), input.device());
-  if (needs_kernel(output))
-    copy_into(output, input, value.rule(mask, kind), broadcast_strides(mask, output.dim()));
+  if (needs_kernel(output)) copy_into(output, input, value.rule(mask, kind), broadcast_strides(mask, output.dim()));
   return output;
 }
 
 Tensor& fill_in_place(Tensor& input, Tensor mask, const FillValue& value) {
   const ReportedCall reported("masked_fill", input);
   INDEXOPS_CHECK(SymIntArrayRef(broadcast_shape("masked_fill_", input, mask)) == input.sym_sizes(),
-                 "masked_fill_: expected a mask that broadcasts to the input's shape ", input.sym_sizes(),
-                 ", got ", mask.sym_sizes());
+                 "masked_fill_: expected a mask that broadcasts to the input's shape ", input.sym_sizes(), ", got ",
+                 mask.sym_sizes());
   if (!needs_kernel(input)) return input;
   if (at::has_internal_overlap(input) == at::MemOverlap::Yes) {
     TORCH_WARN("Use of masked_fill_ on expanded tensors is deprecated. Please clone() the tensor first.");
@@ -180,25 +178,20 @@ const auto& backward_op() { return handle<masked_fill_backward>("indexops::maske
 const auto& fill_op(const at::Scalar&) { return handle<masked_fill>("indexops::masked_fill"); }
 const auto& fill_op(const Tensor&) { return handle<masked_fill_tensor>("indexops::masked_fill", "Tensor"); }
 const auto& in_place_op(const at::Scalar&) { return handle<masked_fill_>("indexops::masked_fill_"); }
-const auto& in_place_op(const Tensor&) {
-  return handle<masked_fill_tensor_>("indexops::masked_fill_", "Tensor");
-}
+const auto& in_place_op(const Tensor&) { return handle<masked_fill_tensor_>("indexops::masked_fill_", "Tensor"); }
 
-// The tensor that carries the value's derivatives, if any. The engine casts gradients, but not between
-// complex and real.
+// The tensor that carries the value's derivatives, if any. The engine casts gradients, but not between complex and
+// real.
 Tensor differentiable_value(const Tensor&, const at::Scalar&) { return {}; }
 Tensor differentiable_value(const Tensor& input, const Tensor& value) {
-  const bool mixes =
-      input.is_complex() != value.is_complex() && (needs_grad(value) || tangent_of(value).defined());
+  const bool mixes = input.is_complex() != value.is_complex() && (needs_grad(value) || tangent_of(value).defined());
   return mixes ? value.to(input.scalar_type()) : value;
 }
 
-autograd::AttachHistory fill_history(const Tensor& input, const Tensor& mask, const Tensor& value,
-                                     Writes writes) {
+autograd::AttachHistory fill_history(const Tensor& input, const Tensor& mask, const Tensor& value, Writes writes) {
   if (!needs_grad(input) && !needs_grad(value)) return {};
   return autograd::prepare_history("MaskedFillBackward",
-                                   {{input, backward_op(), {false}}, {value, backward_op(), {true}}}, mask,
-                                   {}, writes);
+                                   {{input, backward_op(), {false}}, {value, backward_op(), {true}}}, mask, {}, writes);
 }
 
 // Undefined if neither the input nor the value has a tangent.
@@ -211,8 +204,7 @@ Tensor fill_tangent(const Tensor& input, const Tensor& mask, const Tensor& value
 }
 
 template <class Value>
-Tensor masked_fill_autograd(c10::DispatchKeySet keys, const Tensor& input, const Tensor& mask,
-                            const Value& value) {
+Tensor masked_fill_autograd(c10::DispatchKeySet keys, const Tensor& input, const Tensor& mask, const Value& value) {
   const Tensor variable = differentiable_value(input, value);
   Tensor output = autograd::below_autograd(fill_op(value), keys, input, mask, value);
   if (const auto attach = fill_history(input, mask, variable, Writes::kNewTensor)) attach(output);
@@ -222,8 +214,7 @@ Tensor masked_fill_autograd(c10::DispatchKeySet keys, const Tensor& input, const
 }
 
 template <class Value>
-Tensor& masked_fill_in_place_autograd(c10::DispatchKeySet keys, Tensor& input, const Tensor& mask,
-                                      const Value& value) {
+Tensor& masked_fill_in_place_autograd(c10::DispatchKeySet keys, Tensor& input, const Tensor& mask, const Value& value) {
   const Tensor variable = differentiable_value(input, value);
   const auto attach = fill_history(input, mask, variable, Writes::kFirstInput);
   autograd::below_autograd(in_place_op(value), keys, input, mask, value);
@@ -238,8 +229,7 @@ Tensor& masked_fill_in_place_autograd(c10::DispatchKeySet keys, Tensor& input, c
 Tensor masked_fill_backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_output, const Tensor& mask,
                                      bool for_value) {
   const auto gradient = [&] {
-    return autograd::prepare_history("MaskedFillBackwardBackward",
-                                     {{grad_output, backward_op(), {for_value}}}, mask);
+    return autograd::prepare_history("MaskedFillBackwardBackward", {{grad_output, backward_op(), {for_value}}}, mask);
   };
   return autograd::run_linear(backward_op(), keys, gradient, grad_output, mask, for_value);
 }

@@ -10,16 +10,15 @@
 namespace indexops {
 namespace {
 
-// Row-major order would touch a sector per element of a transposed input, so one that outgrows the caches is
-// copied.
+// Row-major order would touch a sector per element of a transposed input, so one that outgrows the caches is copied.
 constexpr int64_t kMinTransposedElements = 1 << 18, kSectorBytes = 32;
 
 void check_input(const char* op, const Tensor& input) {
   INDEXOPS_CHECK_NOT_IMPLEMENTED(is_known(input.scalar_type()), op,
                                  ": expected a dtype that this release of torch_indexops knows, got ",
                                  input.scalar_type());
-  INDEXOPS_CHECK(input.dim() <= mask::kMaxAxes, op, ": expected at most ", mask::kMaxAxes,
-                 " dimensions, got ", input.dim());
+  INDEXOPS_CHECK(input.dim() <= mask::kMaxAxes, op, ": expected at most ", mask::kMaxAxes, " dimensions, got ",
+                 input.dim());
 }
 
 Word128 significant_bits(at::ScalarType dtype) {
@@ -64,8 +63,7 @@ class ScanInput {
   mask::Input description_;
 };
 
-mask::Table describe_table(const Tensor& table, const Tensor& input, int64_t fill = 0,
-                           void* count = nullptr) {
+mask::Table describe_table(const Tensor& table, const Tensor& input, int64_t fill = 0, void* count = nullptr) {
   mask::Table description{};
   description.data = table.mutable_data_ptr();
   description.index_bytes = table.element_size();
@@ -80,8 +78,7 @@ mask::Table describe_table(const Tensor& table, const Tensor& input, int64_t fil
   return description;
 }
 
-// Makes `table` column-major with this many rows. The stride of an empty one differs by device, as in
-// PyTorch.
+// Makes `table` column-major with this many rows. The stride of an empty one differs by device, as in PyTorch.
 void set_rows(const Tensor& table, int64_t rows) {
   const int64_t stride = table.is_cpu() ? rows : std::max<int64_t>(rows, 1);
   memory::reshape(table, {rows, table.size(1)}, {1, stride});
@@ -105,8 +102,7 @@ Tensor list_all(const Tensor& input, bool table_is_new, MakeTable make_table) {
     return describe_table(table, input);
   };
   // For a tiny input, room for the worst case costs less than a second launch after the wait.
-  const bool is_tiny =
-      table_is_new && input.numel() * std::max<int64_t>(1, input.dim()) <= mask::kSingleBlockElements;
+  const bool is_tiny = table_is_new && input.numel() * std::max<int64_t>(1, input.dim()) <= mask::kSingleBlockElements;
   run_on(
       input.device(), [&] { mask::list_all_cpu(description, std::ref(describe_new_table)); },
       [&](auto& call) {
@@ -122,8 +118,7 @@ void list_first(const Tensor& input, int64_t fill, const Tensor& table, const Te
   const ReportedCall reported(count.defined() ? "nonzero_bounded" : "nonzero_static", input);
   if (input.is_meta() || (table.numel() == 0 && !count.defined())) return;
   const ScanInput description(input);
-  const mask::Table rows =
-      describe_table(table, input, fill, count.defined() ? count.mutable_data_ptr() : nullptr);
+  const mask::Table rows = describe_table(table, input, fill, count.defined() ? count.mutable_data_ptr() : nullptr);
   run_on(
       input.device(), [&] { mask::list_first_cpu(description, rows); },
       [&](auto& call) { mask::list_first_cuda(description, rows, call); });
@@ -148,13 +143,13 @@ void check_table(const char* op, const Tensor& table, const Tensor& input, at::S
 
 void check_bounded(const Tensor& input, const SymInt& max_count, int64_t fill_value, at::ScalarType dtype) {
   check_rows("nonzero_bounded", "max_count", input, max_count);
-  INDEXOPS_CHECK(dtype == at::kLong || dtype == at::kInt,
-                 "nonzero_bounded: expected dtype int32 or int64, got ", dtype);
+  INDEXOPS_CHECK(dtype == at::kLong || dtype == at::kInt, "nonzero_bounded: expected dtype int32 or int64, got ",
+                 dtype);
   if (dtype == at::kLong) return;
   INDEXOPS_CHECK(fill_value == static_cast<int32_t>(fill_value),
                  "nonzero_bounded: expected a fill_value that fits int32, got ", fill_value);
-  INDEXOPS_SYM_CHECK(input.sym_numel().sym_le(INT32_MAX), "nonzero_bounded: int32 can count up to ",
-                     INT32_MAX, " elements, got shape ", input.sym_sizes());
+  INDEXOPS_SYM_CHECK(input.sym_numel().sym_le(INT32_MAX), "nonzero_bounded: int32 can count up to ", INT32_MAX,
+                     " elements, got shape ", input.sym_sizes());
 }
 
 }  // namespace
@@ -224,8 +219,7 @@ std::tuple<Tensor&, Tensor&> nonzero_bounded_out(const Tensor& input, SymInt max
   INDEXOPS_CHECK(table.sym_sizes() == SymIntArrayRef({max_count, input.dim()}) && count.sym_numel() == 1,
                  "nonzero_bounded: expected a table of shape [", max_count, ", ", input.dim(),
                  "] and a counter of one element, got ", table.sym_sizes(), " and ", count.sym_sizes());
-  INDEXOPS_CHECK(input.is_meta() || !holds(table, count),
-                 "nonzero_bounded: expected a counter outside the table");
+  INDEXOPS_CHECK(input.is_meta() || !holds(table, count), "nonzero_bounded: expected a counter outside the table");
   list_first(input, fill_value, table, count);
   return {table, count};
 }
@@ -244,8 +238,7 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
         {at::Tag::pt2_compliant_tag, at::Tag::dynamic_output_shape, at::Tag::cudagraph_unsafe});
   m.def("nonzero.out(Tensor input, *, Tensor(a!) out) -> Tensor(a!)", {at::Tag::dynamic_output_shape});
   define(m, "nonzero_static(Tensor input, *, SymInt size, int fill_value=-1) -> Tensor");
-  define(m,
-         "nonzero_static.out(Tensor input, *, SymInt size, int fill_value=-1, Tensor(a!) out) -> Tensor(a!)");
+  define(m, "nonzero_static.out(Tensor input, *, SymInt size, int fill_value=-1, Tensor(a!) out) -> Tensor(a!)");
   // AOTInductor cannot serialize a default dtype other than None.
   define(m,
          "nonzero_bounded(Tensor input, SymInt max_count, *, int fill_value=-1, ScalarType? dtype=None) -> "

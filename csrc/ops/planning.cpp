@@ -1,5 +1,5 @@
-// Lets tests and benchmarks read and steer the CUDA planners, without a GPU.
-// torch_indexops/_tools/planning.py wraps it.
+// Lets tests and benchmarks read and steer the CUDA planners, without a GPU. torch_indexops/_tools/planning.py wraps
+// it.
 #include <map>
 #include <sstream>
 
@@ -30,14 +30,12 @@ struct Summary {
 std::string to_json(const char* kernel, const Summary& summary, int64_t scratch_bytes = 0) {
   std::ostringstream json;
   json << R"({"kernel": ")" << kernel << R"(", "instance": ")" << summary.instance << R"(", "tuning": ")"
-       << summary.tuning << R"(", "blocks": )" << summary.grid.blocks << R"(, "threads": )"
-       << summary.grid.threads << R"(, "shared_bytes": )" << summary.grid.shared_bytes
-       << R"(, "scratch_bytes": )" << scratch_bytes << R"(, "tap_room": )" << summary.tap_room
-       << R"(, "tap_need": )" << summary.tap_need << R"(, "cuts": [)";
+       << summary.tuning << R"(", "blocks": )" << summary.grid.blocks << R"(, "threads": )" << summary.grid.threads
+       << R"(, "shared_bytes": )" << summary.grid.shared_bytes << R"(, "scratch_bytes": )" << scratch_bytes
+       << R"(, "tap_room": )" << summary.tap_room << R"(, "tap_need": )" << summary.tap_need << R"(, "cuts": [)";
   for (const Cut& cut : summary.cuts) {
     json << (&cut == summary.cuts.data() ? "[" : ", [")
-         << c10::Join(", ", std::vector{cut.size, cut.tile, cut.tiles, cut.source_room, cut.source_need})
-         << "]";
+         << c10::Join(", ", std::vector{cut.size, cut.tile, cut.tiles, cut.source_room, cut.source_need}) << "]";
   }
   return json.str() + "]}";
 }
@@ -95,13 +93,12 @@ Summary summarize(const Problem& problem, const WideChannelsPlan& plan) {
 }
 
 Summary summarize(const Problem&, const NearestPlan& plan) {
-  const int64_t threads = ceil_div(plan.line_words, plan.thread_words(plan.layout.word_bytes)) *
-                          ceil_div(plan.lines, plan.thread_lines);
-  return {
-      plan.grid,
-      instance_name("resize_nearest_kernel", {word_name(plan.layout.word_bytes), name_of(plan.store_words)}),
-      "",
-      {{threads, plan.grid.threads, plan.grid.blocks}}};
+  const int64_t threads =
+      ceil_div(plan.line_words, plan.thread_words(plan.layout.word_bytes)) * ceil_div(plan.lines, plan.thread_lines);
+  return {plan.grid,
+          instance_name("resize_nearest_kernel", {word_name(plan.layout.word_bytes), name_of(plan.store_words)}),
+          "",
+          {{threads, plan.grid.threads, plan.grid.blocks}}};
 }
 
 Summary summarize(const Problem& problem, const LongAxisPlan& plan) {
@@ -121,11 +118,11 @@ Summary summarize(const Problem& problem, const ShortWindowPlan& plan) {
   const auto type = [&](const Operand& operand) {
     return instance.copies ? word_name(operand.element_bytes) : type_name(operand);
   };
-  Summary summary{plan.grid,
-                  instance_name("resize_short_window_kernel",
-                                {type(problem.source), type(problem.target), name_of(instance.taps),
-                                 name_of(instance.stores_direct), name_of(instance.sums_slices)}),
-                  plan.tuning};
+  Summary summary{
+      plan.grid,
+      instance_name("resize_short_window_kernel", {type(problem.source), type(problem.target), name_of(instance.taps),
+                                                   name_of(instance.stores_direct), name_of(instance.sums_slices)}),
+      plan.tuning};
   // The bytes from a tile's first source element to the end of its last.
   int64_t bytes = (widest_hull(problem.axes[kWidth], plan.tile_columns) - 1) * plan.source_pixel_bytes +
                   plan.channels.value() * problem.source.element_bytes;
@@ -139,8 +136,7 @@ Summary summarize(const Problem& problem, const ShortWindowPlan& plan) {
   summary.cuts.push_back(
       {plan.columns, plan.tile_columns, plan.column_tiles.value(), plan.zero_cell, bytes + kPackBytes - 1});
   summary.tap_room = instance.taps;
-  for (const AxisMap& map : problem.axes)
-    summary.tap_need = std::max<int64_t>(summary.tap_need, widest_hull(map, 1));
+  for (const AxisMap& map : problem.axes) summary.tap_need = std::max<int64_t>(summary.tap_need, widest_hull(map, 1));
   return summary;
 }
 
@@ -150,25 +146,23 @@ Summary summarize(const Problem& problem, const TilePlan& plan) {
   const int lines = shape.slabs * (plan.register_rows ? widest_hull(height, shape.rows) : shape.rows);
   const int loaded_width = round_up(widest_hull(width, shape.columns) * shape.channels, plan.source_pack);
   const int sum_bytes = problem.is_double() ? sizeof(double) : sizeof(float);
-  return {plan.grid,
-          instance_name("resize_tile_kernel",
-                        {problem.is_double() ? "double" : "float", name_of(plan.register_rows)}),
-          plan.tuning,
-          {{plan.pixel_channels, shape.channels, plan.channel_tiles.value()},
-           {width.target_size(), shape.columns, plan.column_tiles.value(), plan.shared.group_pitch,
-            skewed(loaded_width)},
-           {height.target_size(), shape.rows, plan.row_tiles.value(), plan.shared.total - plan.shared.loaded,
-            ceil_div(lines, kGroupLines) * plan.shared.group_pitch * sum_bytes},
-           {problem.batch * problem.channels / plan.pixel_channels * depth.target_size(), shape.slabs,
-            ceil_div(plan.slabs, shape.slabs), plan.shared.source_taps,
-            static_cast<int64_t>(lines * sizeof(SourceLine))}},
-          plan.list_taps.value(),
-          widest_hull(depth, 1) * (plan.register_rows ? 1 : widest_hull(height, 1))};
+  return {
+      plan.grid,
+      instance_name("resize_tile_kernel", {problem.is_double() ? "double" : "float", name_of(plan.register_rows)}),
+      plan.tuning,
+      {{plan.pixel_channels, shape.channels, plan.channel_tiles.value()},
+       {width.target_size(), shape.columns, plan.column_tiles.value(), plan.shared.group_pitch, skewed(loaded_width)},
+       {height.target_size(), shape.rows, plan.row_tiles.value(), plan.shared.total - plan.shared.loaded,
+        ceil_div(lines, kGroupLines) * plan.shared.group_pitch * sum_bytes},
+       {problem.batch * problem.channels / plan.pixel_channels * depth.target_size(), shape.slabs,
+        ceil_div(plan.slabs, shape.slabs), plan.shared.source_taps, static_cast<int64_t>(lines * sizeof(SourceLine))}},
+      plan.list_taps.value(),
+      widest_hull(depth, 1) * (plan.register_rows ? 1 : widest_hull(height, 1))};
 }
 
 std::vector<std::string> resize_steps(const Tensor& source, const Tensor& target, std::string_view mode,
-                                      bool align_corners, ScaleFactors scale_factors, bool antialias,
-                                      bool backward, int64_t multiprocessors) {
+                                      bool align_corners, ScaleFactors scale_factors, bool antialias, bool backward,
+                                      int64_t multiprocessors) {
   const Tensor &input = backward ? target : source, &output = backward ? source : target;
   const ResizeGeometry geometry("resize_steps", source, spatial_size_of(input), spatial_size_of(output), mode,
                                 align_corners, scale_factors, antialias);
@@ -189,14 +183,13 @@ std::vector<std::string> resize_steps(const Tensor& source, const Tensor& target
 // For making `source` contiguous. Empty if the streaming kernel does that, which needs no plan.
 std::vector<std::string> transpose_steps(const Tensor& source, int64_t multiprocessors) {
   copy::Problem problem{source.const_data_ptr(), nullptr, static_cast<int>(source.element_size())};
-  for (int64_t axis = source.dim() - 1; axis >= 0; --axis)
-    problem.add_outer({source.size(axis), source.stride(axis)});
+  for (int64_t axis = source.dim() - 1; axis >= 0; --axis) problem.add_outer({source.size(axis), source.stride(axis)});
   problem = problem.with_widest_words();
   const auto plan = copy::plan_transpose(problem, {static_cast<int>(multiprocessors)});
   if (!plan) return {};
-  Summary summary{{plan->blocks, copy::kTransposeThreads, plan->shared_bytes},
-                  instance_name("copy_transpose_kernel",
-                                {word_name(problem.word_bytes), name_of(plan->target_is_aligned)})};
+  Summary summary{
+      {plan->blocks, copy::kTransposeThreads, plan->shared_bytes},
+      instance_name("copy_transpose_kernel", {word_name(problem.word_bytes), name_of(plan->target_is_aligned)})};
   int64_t tile_words = plan->target_run.count * plan->target_runs.count, uncut_words = problem.words();
   for (int i = 0; i < plan->grid_rank; ++i) {
     const auto& axis = plan->grid[i];
@@ -204,8 +197,8 @@ std::vector<std::string> transpose_steps(const Tensor& source, int64_t multiproc
     tile_words /= axis.extent;
     uncut_words /= axis.last_start + axis.extent;
   }
-  summary.cuts.push_back({uncut_words, tile_words, 1, plan->source_places,
-                          int64_t{plan->source_runs.count} * plan->source_run_bytes});
+  summary.cuts.push_back(
+      {uncut_words, tile_words, 1, plan->source_places, int64_t{plan->source_runs.count} * plan->source_run_bytes});
   return {to_json("transpose", summary)};
 }
 

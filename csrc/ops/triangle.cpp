@@ -14,8 +14,7 @@ template <Triangle Kept>
 constexpr const char* kName = Kept == Triangle::kUpper ? "triu" : "tril";
 
 void check_matrices(const char* op, const Tensor& input) {
-  INDEXOPS_CHECK(input.dim() >= 2, op, ": input tensor must have at least 2 dimensions, got shape ",
-                 input.sym_sizes());
+  INDEXOPS_CHECK(input.dim() >= 2, op, ": input tensor must have at least 2 dimensions, got shape ", input.sym_sizes());
 }
 
 // Zeroes where row - column > -diagonal (triu), or column - row > diagonal (tril).
@@ -64,8 +63,8 @@ Tensor& triangle_(Tensor& input, SymInt diagonal) {
   if (!needs_kernel(input)) return input;
   // Not a refusal: the switch must not hand this call to PyTorch, which would corrupt the matrix.
   TORCH_CHECK(!matrix_overlaps_itself(input), kName<Kept>,
-              "_: expected a matrix whose elements do not share memory, got shape ", input.sizes(),
-              " with strides ", input.strides(), ". Please clone() it first.");
+              "_: expected a matrix whose elements do not share memory, got shape ", input.sizes(), " with strides ",
+              input.strides(), ". Please clone() it first.");
   const ZeroRule zero(Kept, input, diagonal);
   fill_by_rule(input, zero.rule, zero.strides);
   return input;
@@ -102,8 +101,7 @@ const auto& triangle_op() {
 }
 
 template <Triangle Kept>
-autograd::AttachHistory triangle_history(const Tensor& input, const SymInt& diagonal,
-                                         autograd::Writes writes) {
+autograd::AttachHistory triangle_history(const Tensor& input, const SymInt& diagonal, autograd::Writes writes) {
   if (!autograd::needs_grad(input)) return {};
   return autograd::prepare_history(Kept == Triangle::kUpper ? "TriuBackward" : "TrilBackward",
                                    {{input, triangle_op<Kept>(), {}}}, {}, diagonal, writes);

@@ -22,8 +22,7 @@ const char* reason_to_decline(const Tensor& input, const Tensor& target, const T
   if (input.dim() < 3) return "the logits have no spatial axes";
   if (target.scalar_type() != at::kLong) return "the target is not int64 class indices";
   if (!has_kernels_for(input.device())) return "this binary has no kernels for the device";
-  if (target.dim() != input.dim() - 1 || target.sizes().slice(1) != input.sizes().slice(2) ||
-      input.numel() == 0)
+  if (target.dim() != input.dim() - 1 || target.sizes().slice(1) != input.sizes().slice(2) || input.numel() == 0)
     return "the logits are empty, or the target does not have their size";
   const auto fits_autocast = [](const Tensor& tensor) {
     return is_under_autocast(tensor) && tensor.scalar_type() != at::kDouble;

@@ -1,5 +1,4 @@
-// aten has an op per mode and rank, each with its own backward and out= forms, and area mode is its adaptive
-// pooling.
+// aten has an op per mode and rank, each with its own backward and out= forms, and area mode is its adaptive pooling.
 #include "ops/ops.h"
 #include "switch/switch.h"
 #include "torch_private/aten_ops.h"
@@ -9,8 +8,7 @@
 namespace indexops {
 namespace {
 
-constexpr const char* kUnusualArguments =
-    "the sizes or scales do not match the tensor, or some scales are missing";
+constexpr const char* kUnusualArguments = "the sizes or scales do not match the tensor, or some scales are missing";
 
 struct Mode {
   std::string_view name;
@@ -19,8 +17,8 @@ struct Mode {
   bool is_nearest() const { return name.substr(0, 7) == "nearest"; }
 };
 
-// The arguments after the sizes: align_corners for the modes that have it, one optional scale per axis, and
-// `out` in those forms.
+// The arguments after the sizes: align_corners for the modes that have it, one optional scale per axis, and `out` in
+// those forms.
 struct Options {
   bool align_corners = false;
   c10::SmallVector<double, 3> scales;
@@ -65,8 +63,8 @@ Tensor forward(Mode mode, const Tensor& input, SymIntArrayRef size, const Option
   if (is_cpu_image && (mode.name == "inter-area" || (mode.name == "lanczos" && size[1] != 1)))
     return decline("PyTorch's kernel for this mode of uint8 is quicker");
   return deliver(options.out, input, [&] {
-    return interpolate_into(options.out, input, size, mode.name, options.align_corners,
-                            options.scale_factors(), mode.antialias, {});
+    return interpolate_into(options.out, input, size, mode.name, options.align_corners, options.scale_factors(),
+                            mode.antialias, {});
   });
 }
 
@@ -77,8 +75,7 @@ Tensor backward(Mode mode, const Tensor& grad, SymIntArrayRef output_size, SymIn
     return decline(kUnusualArguments);
   }
   // Like PyTorch, assume a channels-last input. forward_with_own_node() takes the calls where that is wrong.
-  const std::string name =
-      with_variant(mode.name, mode.is_nearest() ? Variant::kChannelsLast : Variant::kDefault);
+  const std::string name = with_variant(mode.name, mode.is_nearest() ? Variant::kChannelsLast : Variant::kDefault);
   return deliver(options.out, grad, [&] {
     return interpolate_backward_into(options.out, grad, input_shape.slice(2), name, options.align_corners,
                                      options.scale_factors(), mode.antialias, {}, {});
@@ -99,8 +96,8 @@ Tensor forward_with_own_node(Mode mode, const Tensor& input, SymIntArrayRef size
                                                const Options& options) {
   const bool is_half = input.scalar_type() == at::kHalf || input.scalar_type() == at::kBFloat16;
   if (!is_half || is_observed(input) || !options.covers(input)) return {};
-  return dispatch_interpolate(input, size, mode.name, options.align_corners, options.scale_factors(),
-                              mode.antialias, at::kFloat);
+  return dispatch_interpolate(input, size, mode.name, options.align_corners, options.scale_factors(), mode.antialias,
+                              at::kFloat);
 }
 
 // Gives one of the functions above the signature of an aten op.
@@ -122,21 +119,19 @@ void override_mode(Overrides& overrides, Mode mode) {
   overrides.add<Backward>(as_backward);
   overrides.add<BackwardOut>(as_backward);
 #ifdef INDEXOPS_WITH_CUDA
-  overrides.add_at_cuda_autocast<Forward>(
-      [mode](const Tensor& input, SymIntArrayRef size, const auto&... rest) {
-        if (!resize_keeps_half) return forward_under_autocast(mode, input, size, Options(rest...));
-        const WithoutAutocast no_autocast;
-        return Forward::call(input, size, rest...);
-      });
+  overrides.add_at_cuda_autocast<Forward>([mode](const Tensor& input, SymIntArrayRef size, const auto&... rest) {
+    if (!resize_keeps_half) return forward_under_autocast(mode, input, size, Options(rest...));
+    const WithoutAutocast no_autocast;
+    return Forward::call(input, size, rest...);
+  });
 #endif
 }
 
-// Pooling also takes a single image, without a batch axis. Its out= forms restride whatever they are given,
-// so we take only an `out` that is empty or needs no change.
+// Pooling also takes a single image, without a batch axis. Its out= forms restride whatever they are given, so we take
+// only an `out` that is empty or needs no change.
 Tensor pool_images(int axes, const Tensor& source, const Tensor& out, bool channels_last,
                    c10::function_ref<Tensor(const Tensor& images, const Tensor& out)> compute) {
-  if (!source.is_floating_point() || source.numel() == 0 ||
-      (source.dim() != axes + 1 && source.dim() != axes + 2))
+  if (!source.is_floating_point() || source.numel() == 0 || (source.dim() != axes + 1 && source.dim() != axes + 2))
     return decline("the input is empty, or not floating-point images");
   const auto format = channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
   if (out.defined() && out.numel() > 0 && !out.is_contiguous(format))
@@ -162,17 +157,15 @@ constexpr auto kPool = [](const Tensor& input, SymIntArrayRef size, const auto&.
 template <int Axes>
 constexpr auto kPoolBackward = [](const Tensor& grad, const Tensor& input, const auto&... out) {
   const int64_t leading = input.dim() - Axes;
-  if (leading < 1 || grad.dim() != input.dim() ||
-      grad.sizes().slice(0, leading) != input.sizes().slice(0, leading) ||
+  if (leading < 1 || grad.dim() != input.dim() || grad.sizes().slice(0, leading) != input.sizes().slice(0, leading) ||
       grad.scalar_type() != input.scalar_type() || grad.device() != input.device()) {
     return decline(kUnusualArguments);
   }
   const bool channels_last = pools_channels_last(Axes, input);
-  return pool_images(Axes, grad, Options(out...).out, channels_last,
-                     [&](const Tensor& images, const Tensor& result) {
-                       return interpolate_backward_into(result, images, input.sym_sizes().slice(leading),
-                                                        "area", false, {}, false, {}, channels_last);
-                     });
+  return pool_images(Axes, grad, Options(out...).out, channels_last, [&](const Tensor& images, const Tensor& result) {
+    return interpolate_backward_into(result, images, input.sym_sizes().slice(leading), "area", false, {}, false, {},
+                                     channels_last);
+  });
 };
 
 }  // namespace
@@ -203,10 +196,8 @@ void override_resizing(Overrides& overrides) {
 
   overrides.add_at_cpu_autograd<aten::upsample_nearest2d>(as_forward<forward_with_own_node>(nearest));
   overrides.add_at_cpu_autograd<aten::upsample_nearest3d>(as_forward<forward_with_own_node>(nearest));
-  overrides.add_at_cpu_autograd<aten::_upsample_nearest_exact2d>(
-      as_forward<forward_with_own_node>(nearest_exact));
-  overrides.add_at_cpu_autograd<aten::_upsample_nearest_exact3d>(
-      as_forward<forward_with_own_node>(nearest_exact));
+  overrides.add_at_cpu_autograd<aten::_upsample_nearest_exact2d>(as_forward<forward_with_own_node>(nearest_exact));
+  overrides.add_at_cpu_autograd<aten::_upsample_nearest_exact3d>(as_forward<forward_with_own_node>(nearest_exact));
 
   overrides.add<aten::_adaptive_avg_pool2d>(kPool<2>);
   overrides.add<aten::_adaptive_avg_pool3d>(kPool<3>);

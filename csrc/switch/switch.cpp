@@ -37,20 +37,18 @@ void override_nonzero(Overrides& overrides) {
   overrides.add<aten::nonzero>(kAsIs<find_nonzero>);
   overrides.add<aten::nonzero_out>(kAsIs<find_nonzero_out>);
   overrides.add<aten::nonzero_static>(kAsIs<nonzero_static>);
-  overrides.add<aten::nonzero_static_out>(
-      [](const Tensor& input, const SymInt& size, int64_t fill_value, Tensor& out) {
-        // PyTorch's CUDA kernel leaves an `out` that it had to resize transposed.
-        const bool resizes = out.sym_sizes() != SymIntArrayRef({size, input.dim()});
-        return input.is_cuda() && resizes ? decline("out= needs resizing")
-                                          : nonzero_static_out(input, size, fill_value, out);
-      });
+  overrides.add<aten::nonzero_static_out>([](const Tensor& input, const SymInt& size, int64_t fill_value, Tensor& out) {
+    // PyTorch's CUDA kernel leaves an `out` that it had to resize transposed.
+    const bool resizes = out.sym_sizes() != SymIntArrayRef({size, input.dim()});
+    return input.is_cuda() && resizes ? decline("out= needs resizing")
+                                      : nonzero_static_out(input, size, fill_value, out);
+  });
 }
 
 }  // namespace
 
 void set_overrides(const std::string& family, bool on) {
-  // Never destroyed: they may hold another library's Python kernels, which must not be freed after Python
-  // exits.
+  // Never destroyed: they may hold another library's Python kernels, which must not be freed after Python exits.
   static auto* const families = [] {
     auto* all = new std::map<std::string, Overrides>;
     override_resizing((*all)["resize"]);

@@ -14,13 +14,11 @@ struct AdjointCall {
   c10::OperatorHandle op;
   std::vector<c10::IValue> constants;
 
-  at::Tensor operator()(const at::Tensor& grad, at::ArrayRef<at::Tensor> tensors,
-                        c10::SymIntArrayRef sizes) const {
+  at::Tensor operator()(const at::Tensor& grad, at::ArrayRef<at::Tensor> tensors, c10::SymIntArrayRef sizes) const {
     torch::jit::Stack stack;
     stack.reserve(2 + tensors.size() + constants.size());
     stack.emplace_back(grad);
-    for (const at::Tensor& tensor : tensors)
-      stack.push_back(tensor.defined() ? c10::IValue(tensor) : c10::IValue());
+    for (const at::Tensor& tensor : tensors) stack.push_back(tensor.defined() ? c10::IValue(tensor) : c10::IValue());
     if (!sizes.empty()) {
       const bool is_list = op.schema().arguments()[stack.size()].type()->kind() == c10::ListType::Kind;
       stack.push_back(is_list ? c10::IValue(sizes) : c10::IValue(sizes[0]));

@@ -15,9 +15,8 @@ void output_memory_format(...);  // loses to PyTorch's function of this name, in
 namespace indexops::aten_images {
 
 inline auto kernel(bool is_cubic, bool antialias) {
-  return is_cubic
-             ? (antialias ? at::cpu::_upsample_bicubic2d_aa_symint : at::cpu::upsample_bicubic2d_symint)
-             : (antialias ? at::cpu::_upsample_bilinear2d_aa_symint : at::cpu::upsample_bilinear2d_symint);
+  return is_cubic ? (antialias ? at::cpu::_upsample_bicubic2d_aa_symint : at::cpu::upsample_bicubic2d_symint)
+                  : (antialias ? at::cpu::_upsample_bilinear2d_aa_symint : at::cpu::upsample_bilinear2d_symint);
 }
 
 // Whether they disregard the batch stride of a single image when they choose the result's layout.

@@ -1,5 +1,4 @@
-// Lets compiled autograd trace our node. The build leaves this file out if a new PyTorch no longer compiles
-// it.
+// Lets compiled autograd trace our node. The build leaves this file out if a new PyTorch no longer compiles it.
 #include <torch/csrc/dynamo/compiled_autograd.h>
 
 #include "torch_private/adjoint_node.h"
@@ -50,11 +49,10 @@ struct TraceableNode final : AdjointNode {
     const auto& compiler = compiled::getPyCompilerInterface();
     const std::string function = compiler->bind_function(swap.get_py_compiler(), label, functional, types,
                                                          /*is_custom_function=*/true, /*is_traceable=*/true);
-    const c10::IValue metadata =
-        compiled::IValuePacker<std::vector<std::optional<engine::InputMetadata>>>::pack(
-            compiled::get_input_metadata(next_edges()));
-    auto results = compiler->call_function(swap.get_py_compiler(), "apply_functional", function, grads,
-                                           arguments, metadata);
+    const c10::IValue metadata = compiled::IValuePacker<std::vector<std::optional<engine::InputMetadata>>>::pack(
+        compiled::get_input_metadata(next_edges()));
+    auto results =
+        compiler->call_function(swap.get_py_compiler(), "apply_functional", function, grads, arguments, metadata);
     swap.after(saved);
     swap.after(sizes);
     return results;

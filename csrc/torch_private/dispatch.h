@@ -10,9 +10,8 @@ namespace indexops {
 // The registered op that Kernel implements, for typed calls through the dispatcher.
 template <auto Kernel>
 const auto& handle(const char* name, const char* overload = "") {
-  static const auto op = c10::Dispatcher::singleton()
-                             .findSchemaOrThrow(name, overload)
-                             .typed<std::remove_pointer_t<decltype(Kernel)>>();
+  static const auto op =
+      c10::Dispatcher::singleton().findSchemaOrThrow(name, overload).typed<std::remove_pointer_t<decltype(Kernel)>>();
   return op;
 }
 

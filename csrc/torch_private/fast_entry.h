@@ -1,5 +1,5 @@
-// A short way from Python into the dispatcher, because torch.ops spends longer on parsing arguments than a
-// small kernel takes.
+// A short way from Python into the dispatcher, because torch.ops spends longer on parsing arguments than a small kernel
+// takes.
 #pragma once
 
 #include <ATen/PythonTorchFunctionTLS.h>

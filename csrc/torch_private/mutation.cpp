@@ -9,12 +9,10 @@ namespace {
 
 using torch::jit::Stack;
 
-bool is_written(const c10::Argument& argument) {
-  return argument.alias_info() && argument.alias_info()->isWrite();
-}
+bool is_written(const c10::Argument& argument) { return argument.alias_info() && argument.alias_info()->isWrite(); }
 
-// The arguments are bumped rather than the results, which torch.func wraps anew. A view whose version stays
-// the same keeps its old gradient function.
+// The arguments are bumped rather than the results, which torch.func wraps anew. A view whose version stays the same
+// keeps its old gradient function.
 void bump_versions(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   const std::vector<c10::Argument>& parameters = op.schema().arguments();
   const auto arguments = torch::jit::last(*stack, parameters.size());
@@ -29,8 +27,8 @@ void bump_versions(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stac
   for (const at::Tensor& tensor : written) tensor.unsafeGetTensorImpl()->bump_version();
 }
 
-// A copy keeps the target's strides, as the compiler needs. But under torch.func.functionalize, an outer
-// transform could not differentiate it, so there the result takes the target's place, as for aten's ops.
+// A copy keeps the target's strides, as the compiler needs. But under torch.func.functionalize, an outer transform
+// could not differentiate it, so there the result takes the target's place, as for aten's ops.
 void overwrite(const at::Tensor& target, const at::Tensor& result) {
   namespace wrapper = at::functionalization::impl;
   if (is_observed(target) || !wrapper::isFunctionalTensor(target)) return void(target.copy_(result));
@@ -43,8 +41,8 @@ void functionalize(const c10::OperatorHandle& op, Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
   const bool is_out = schema.overload_name() == "out";
   const std::string name = is_out ? schema.name() : schema.name().substr(0, schema.name().size() - 1);
-  const auto functional = c10::Dispatcher::singleton().findSchemaOrThrow(
-      name.c_str(), is_out ? "" : schema.overload_name().c_str());
+  const auto functional =
+      c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), is_out ? "" : schema.overload_name().c_str());
   Stack values;
   std::vector<at::Tensor> written;
   const Stack arguments = torch::jit::pop(*stack, schema.arguments().size());
@@ -57,8 +55,7 @@ void functionalize(const c10::OperatorHandle& op, Stack* stack) {
     const at::Tensor& result = values[i].toTensor();
     if (is_out && written[i].sym_sizes() != result.sym_sizes()) written[i].resize__symint(result.sym_sizes());
     TORCH_CHECK(written[i].sym_sizes() == result.sym_sizes(), schema.name(),
-                ": expected a result of the input's shape ", written[i].sym_sizes(), ", got ",
-                result.sym_sizes());
+                ": expected a result of the input's shape ", written[i].sym_sizes(), ", got ", result.sym_sizes());
     overwrite(written[i], result);
     stack->emplace_back(written[i]);
   }
@@ -66,11 +63,9 @@ void functionalize(const c10::OperatorHandle& op, Stack* stack) {
 
 void refuse_gradients(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   for (const c10::IValue& argument : torch::jit::last(*stack, op.schema().arguments().size())) {
-    if (!argument.isTensor() ||
-        !c10::isFloatingType(c10::toRealValueType(stack->back().toTensor().scalar_type())))
+    if (!argument.isTensor() || !c10::isFloatingType(c10::toRealValueType(stack->back().toTensor().scalar_type())))
       continue;
-    TORCH_CHECK(!needs_grad(argument.toTensor()) && !tangent_of(argument.toTensor()).defined(),
-                op.schema().name(),
+    TORCH_CHECK(!needs_grad(argument.toTensor()) && !tangent_of(argument.toTensor()).defined(), op.schema().name(),
                 ": out= does not support automatic differentiation, but an argument requires grad");
   }
   const at::AutoDispatchBelowAutograd guard;
@@ -80,16 +75,13 @@ void refuse_gradients(const c10::OperatorHandle& op, c10::DispatchKeySet keys, S
 }  // namespace
 
 void register_in_place(torch::Library& library, const char* name) {
-  library.impl(name, c10::DispatchKey::ADInplaceOrView,
-               torch::CppFunction::makeFromBoxedFunction<bump_versions>());
-  library.impl(name, c10::DispatchKey::Functionalize,
-               torch::CppFunction::makeFromBoxedFunction<functionalize>());
+  library.impl(name, c10::DispatchKey::ADInplaceOrView, torch::CppFunction::makeFromBoxedFunction<bump_versions>());
+  library.impl(name, c10::DispatchKey::Functionalize, torch::CppFunction::makeFromBoxedFunction<functionalize>());
 }
 
 void register_out(torch::Library& library, const char* name) {
   register_in_place(library, name);
-  library.impl(name, c10::DispatchKey::Autograd,
-               torch::CppFunction::makeFromBoxedFunction<refuse_gradients>());
+  library.impl(name, c10::DispatchKey::Autograd, torch::CppFunction::makeFromBoxedFunction<refuse_gradients>());
 }
 
 }  // namespace indexops::autograd

@@ -17,8 +17,7 @@ AttachHistory prepare_history(const char* node_name, std::initializer_list<Adjoi
   for (const Adjoint& adjoint : adjoints) {
     const bool wanted = adjoint.input.defined() && adjoint.input.requires_grad();
     node->add_next_edge(wanted ? engine::impl::gradient_edge(adjoint.input) : engine::Edge());
-    node->calls.push_back(wanted ? std::make_optional(AdjointCall{adjoint.op, adjoint.constants})
-                                 : std::nullopt);
+    node->calls.push_back(wanted ? std::make_optional(AdjointCall{adjoint.op, adjoint.constants}) : std::nullopt);
   }
   return [node = std::move(node), writes](const at::Tensor& output) {
     if (!engine::isDifferentiableType(output.scalar_type())) return;

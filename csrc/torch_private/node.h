@@ -13,8 +13,8 @@
 
 namespace indexops::autograd {
 
-// The gradient of `input` is op(grad_output, *tensors, sizes, *constants). The engine sums it over broadcast
-// axes and casts it to the input's dtype.
+// The gradient of `input` is op(grad_output, *tensors, sizes, *constants). The engine sums it over broadcast axes and
+// casts it to the input's dtype.
 struct Adjoint {
   const at::Tensor& input;
   c10::OperatorHandle op;
@@ -26,25 +26,22 @@ using AttachHistory = std::function<void(const at::Tensor&)>;
 
 enum class Writes { kNewTensor, kFirstInput };
 
-// `sizes` is one list or one scalar in the adjoint's schema. Under compiled autograd, tensors and sizes
-// become inputs of the graph and constants are part of its cache key. An undefined tensor is passed as None.
+// `sizes` is one list or one scalar in the adjoint's schema. Under compiled autograd, tensors and sizes become inputs
+// of the graph and constants are part of its cache key. An undefined tensor is passed as None.
 AttachHistory prepare_history(const char* node_name, std::initializer_list<Adjoint> adjoints,
                               at::ArrayRef<at::Tensor> tensors = {}, c10::SymIntArrayRef sizes = {},
                               Writes writes = Writes::kNewTensor);
 
 bool supports_compiled_autograd();
 
-inline bool needs_grad(const at::Tensor& input) {
-  return input.requires_grad() && c10::GradMode::is_enabled();
-}
+inline bool needs_grad(const at::Tensor& input) { return input.requires_grad() && c10::GradMode::is_enabled(); }
 
 // The forward-mode tangent, or an undefined tensor.
 inline const at::Tensor& tangent_of(const at::Tensor& input) { return input._fw_grad(/*level=*/0); }
 
 inline at::Tensor primal_of(const at::Tensor& input) { return input._fw_primal(/*level=*/0); }
 
-inline void set_tangent(const at::Tensor& output, const at::Tensor& tangent,
-                        Writes writes = Writes::kNewTensor) {
+inline void set_tangent(const at::Tensor& output, const at::Tensor& tangent, Writes writes = Writes::kNewTensor) {
   output._set_fw_grad(tangent, /*level=*/0, /*is_inplace_op=*/writes == Writes::kFirstInput);
 }
 

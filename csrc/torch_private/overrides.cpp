@@ -6,8 +6,7 @@ namespace {
 // The dispatcher warns when a kernel is displaced, which here is the point.
 class DropOverrideWarning final : public c10::WarningHandler {
   void process(const c10::Warning& warning) override {
-    if (warning.msg().find("Overriding a previously registered kernel") == std::string::npos)
-      next_->process(warning);
+    if (warning.msg().find("Overriding a previously registered kernel") == std::string::npos) next_->process(warning);
   }
   c10::WarningHandler* next_ = c10::WarningUtils::get_warning_handler();
 };
@@ -17,8 +16,7 @@ bool says_it_was_removed(const c10::Error& error, const c10::SafeKernelFunction&
   return error.msg() == "SafeKernelFunction has been invalidated " + kernel.debug();
 }
 
-// The table has no entry for an alias key. A call without tensors reaches a composite kernel, and nothing
-// else.
+// The table has no entry for an alias key. A call without tensors reaches a composite kernel, and nothing else.
 c10::DispatchKey runtime_key(c10::DispatchKey key) {
   return key == c10::DispatchKey::CompositeImplicitAutograd ? c10::DispatchKey::Undefined : key;
 }
@@ -32,8 +30,7 @@ void KernelSlot::hold_ours(bool on) {
 }
 
 void KernelSlot::register_ours() {
-  displaced_ =
-      std::make_shared<const c10::SafeKernelFunction>(op_.getComputedKernelForDispatchKey(runtime_key(key_)));
+  displaced_ = std::make_shared<const c10::SafeKernelFunction>(op_.getComputedKernelForDispatchKey(runtime_key(key_)));
   DropOverrideWarning handler;
   const c10::WarningUtils::WarningHandlerGuard quietly(&handler);
   registration_.emplace(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
@@ -64,10 +61,8 @@ at::Tensor KernelSlot::call_displaced(c10::DispatchKeySet keys, torch::jit::Stac
   return std::move(stack[0]).toTensor();
 }
 
-KernelSlot* Overrides::add_slot(c10::OperatorHandle op, c10::DispatchKey key,
-                                torch::CppFunction (*make_ours)()) {
-  return op.hasComputedKernelForDispatchKey(runtime_key(key)) ? &slots_.emplace_back(op, key, make_ours)
-                                                              : nullptr;
+KernelSlot* Overrides::add_slot(c10::OperatorHandle op, c10::DispatchKey key, torch::CppFunction (*make_ours)()) {
+  return op.hasComputedKernelForDispatchKey(runtime_key(key)) ? &slots_.emplace_back(op, key, make_ours) : nullptr;
 }
 
 void Overrides::turn(bool on) {

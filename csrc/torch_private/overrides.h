@@ -48,11 +48,11 @@ class KernelSlot {
 template <class AtenOp, class Ours, class Signature = typename AtenOp::schema>
 struct Override;
 
-// Ours declines a call, having changed nothing, by a Refusal or by decline(). The displaced kernel
-// then takes it, so that calls we do not cover still work and bad ones fail in PyTorch's words.
+// Ours declines a call, having changed nothing, by a Refusal or by decline(). The displaced kernel then takes it, so
+// that calls we do not cover still work and bad ones fail in PyTorch's words.
 //
-// The dispatcher rewrites its table without a lock. All state is static, as it is in aten's own kernels, so
-// that a call on another thread meanwhile reaches a working kernel whichever half of an entry it reads.
+// The dispatcher rewrites its table without a lock. All state is static, as it is in aten's own kernels, so that a call
+// on another thread meanwhile reaches a working kernel whichever half of an entry it reads.
 template <class AtenOp, class Ours, class Return, class... Arguments>
 struct Override<AtenOp, Ours, Return(Arguments...)> {
   static inline std::optional<Ours> ours;
@@ -64,8 +64,8 @@ struct Override<AtenOp, Ours, Return(Arguments...)> {
   static Return call(c10::DispatchKeySet keys, Arguments... arguments) {
     at::Tensor result;
     try {
-      result = (is_plain(arguments) && ...) ? (*ours)(arguments...)
-                                            : decline("a dtype that we do not know, or named axes");
+      result =
+          (is_plain(arguments) && ...) ? (*ours)(arguments...) : decline("a dtype that we do not know, or named axes");
       if (!result.defined() && is_reporting()) report(reason_for_declining, arguments...);
     } catch (const Refusal& refusal) {
       if (is_reporting()) report(refusal.reason(), arguments...);
@@ -84,8 +84,7 @@ struct Override<AtenOp, Ours, Return(Arguments...)> {
  private:
   template <class... Rest>
   static void report(const char* reason, const at::Tensor& input, const Rest&...) {
-    if (is_last_chance && !is_placeholder(input))
-      report_declined(AtenOp::name, describe_shape(input), reason);
+    if (is_last_chance && !is_placeholder(input)) report_declined(AtenOp::name, describe_shape(input), reason);
   }
 
   // Named tensors, which only some releases have, need PyTorch's kernel to carry the names over.
@@ -99,8 +98,7 @@ struct Override<AtenOp, Ours, Return(Arguments...)> {
   }
   template <class T>
   static bool is_plain(const T& argument) {
-    if constexpr (std::is_same_v<T, at::Tensor>)
-      return !has_names(argument, 0) && is_known(argument.scalar_type());
+    if constexpr (std::is_same_v<T, at::Tensor>) return !has_names(argument, 0) && is_known(argument.scalar_type());
     return true;
   }
 };

@@ -57,8 +57,7 @@ void vectorized(const Body& body) {
 template <class Body>
 void vectorized_widely(const Body& body) {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl"))
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
     return run_for_avx512(body);
 #endif
   vectorized(body);

@@ -24,8 +24,7 @@ INDEXOPS_HOST_DEVICE float power_of_two(float exponent) {
   const float t = clamped - (shifted - kIntegerShift);
   // The minimax polynomial for 2^t from -1/2 to 1/2, with a relative error of 1e-7.
   const float series =
-      1 + t * (0.693146978f +
-               t * (0.240222421f + t * (0.0555073374f + t * (0.00967151281f + t * 0.00132647272f))));
+      1 + t * (0.693146978f + t * (0.240222421f + t * (0.0555073374f + t * (0.00967151281f + t * 0.00132647272f))));
   uint32_t bits;
   std::memcpy(&bits, &shifted, sizeof(bits));
   bits = (bits + 127) << 23;
@@ -36,8 +35,8 @@ INDEXOPS_HOST_DEVICE float power_of_two(float exponent) {
 
 INDEXOPS_HOST_DEVICE double logarithm(double value) { return std::log2(value); }
 
-// For a sum of exponentials: at least 1, or else 0 or NaN. The CPU's series is that of 2 atanh, on a mantissa
-// within a factor sqrt(2) of 1.
+// For a sum of exponentials: at least 1, or else 0 or NaN. The CPU's series is that of 2 atanh, on a mantissa within a
+// factor sqrt(2) of 1.
 INDEXOPS_HOST_DEVICE float logarithm(float value) {
 #ifdef __CUDA_ARCH__
   return __log2f(value);

@@ -14,8 +14,7 @@
 #define INDEXOPS_CALLS_EITHER_SIDE
 #endif
 
-// For code that both devices share. A loop over independent lanes is unrolled on the GPU and vectorised on
-// the CPU.
+// For code that both devices share. A loop over independent lanes is unrolled on the GPU and vectorised on the CPU.
 #if defined(__CUDA_ARCH__)
 #define INDEXOPS_UNROLL _Pragma("unroll")
 #define INDEXOPS_LANES _Pragma("unroll")
@@ -86,12 +85,10 @@ class Divisor {
   int shift_ = 0;
 };
 
-// The coordinates of `index` along axes of the given sizes, fastest first, and last the quotient that is
-// left.
+// The coordinates of `index` along axes of the given sizes, fastest first, and last the quotient that is left.
 INDEXOPS_CALLS_EITHER_SIDE
 template <class Size, class... OuterSizes>
-INDEXOPS_HOST_DEVICE auto unravel(typename Size::Value index, const Size& size,
-                                  const OuterSizes&... outer_sizes) {
+INDEXOPS_HOST_DEVICE auto unravel(typename Size::Value index, const Size& size, const OuterSizes&... outer_sizes) {
   const auto quotient = size.divide(index);
   const auto inner = std::make_tuple(index - quotient * size.value());
   if constexpr (sizeof...(OuterSizes) == 0) {

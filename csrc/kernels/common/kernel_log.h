@@ -1,5 +1,5 @@
-// A record of the kernels that run, for torch_indexops.explain. It is shared by all threads, because autograd
-// runs a backward pass on a thread of its own.
+// A record of the kernels that run, for torch_indexops.explain. It is shared by all threads, because autograd runs a
+// backward pass on a thread of its own.
 #pragma once
 
 #include <atomic>

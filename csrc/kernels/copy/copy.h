@@ -1,5 +1,5 @@
-// One operator behind masked_fill, the triangles and the pixel shuffles: copy a strided source into a dense
-// target, replacing the elements that a rule selects. In place, only those are written.
+// One operator behind masked_fill, the triangles and the pixel shuffles: copy a strided source into a dense target,
+// replacing the elements that a rule selects. In place, only those are written.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// The copy on the CPU. Work is cut into blocks of two axes: the target's fastest, and a partner
-// along which the source runs, so that both sides of a transposition use whole cache lines.
+// The copy on the CPU. Work is cut into blocks of two axes: the target's fastest, and a partner along which the source
+// runs, so that both sides of a transposition use whole cache lines.
 #include <cstring>
 
 #include "kernels/common/cpu.h"
@@ -114,8 +114,8 @@ struct Blocks {
     if (axes[0].size < kShortAxis && axes[partner].size < kShortAxis) partner = 1;
     const bool square = transposes && axes[partner].size >= kTransposeSide;
     axes[0].extent = even_part(axes[0].size, square ? kTransposeSide : kBlockWords);
-    axes[partner].extent = even_part(axes[partner].size,
-                                     std::max(transposes ? kTransposeSide : 1, kBlockWords / axes[0].extent));
+    axes[partner].extent =
+        even_part(axes[partner].size, std::max(transposes ? kTransposeSide : 1, kBlockWords / axes[0].extent));
     for (int i = 0; i < rank; ++i) count *= axes[i].blocks();
   }
 };
@@ -144,8 +144,7 @@ void run_block(const Problem& problem, const Blocks& blocks, const int64_t* inde
   };
   BlockAxis along = clipped(0), across = clipped(blocks.partner);
   const FillRule& rule = problem.rule;
-  if (rule.kind == FillRule::Kind::kNothing && across.source_stride == 1 &&
-      across.target_stride == along.extent) {
+  if (rule.kind == FillRule::Kind::kNothing && across.source_stride == 1 && across.target_stride == along.extent) {
     if (along.extent == 2) return interleave<2>(line.source, along.source_stride, line.target, across.extent);
     if (along.extent == 4) return interleave<4>(line.source, along.source_stride, line.target, across.extent);
   }

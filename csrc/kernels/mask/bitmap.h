@@ -1,6 +1,5 @@
-// Ops on a mask take two steps. The scan reads the mask, once, into a bitmap and counts its bits chunk by
-// chunk. The walk then lists the set bits in order, and hands them to a writer, which is all that such an op
-// has to supply.
+// Ops on a mask take two steps. The scan reads the mask, once, into a bitmap and counts its bits chunk by chunk. The
+// walk then lists the set bits in order, and hands them to a writer, which is all that such an op has to supply.
 //
 // A hit is the position of a set bit, and its rank is the number of hits before it.
 #pragma once
@@ -13,8 +12,7 @@ namespace indexops::mask {
 struct Input {
   const void* data;
   int word_bytes;
-  // The bits that make an element nonzero, which are all but the signs of floats. They repeat to fill 16
-  // bytes.
+  // The bits that make an element nonzero, which are all but the signs of floats. They repeat to fill 16 bytes.
   Word128 significant;
   int64_t elements;
   IndexMap<int64_t> map;

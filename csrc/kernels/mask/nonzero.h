@@ -28,8 +28,8 @@ void list_all_cuda(const Input& input, const std::function<Table(int64_t)>& make
 // Up to this size, one block takes both steps in a single launch.
 constexpr int kSingleBlockElements = 8192;
 
-// For such an input, and a table with a row for every element. It comes out column-major, with columns as
-// long as the count, which is returned.
+// For such an input, and a table with a row for every element. It comes out column-major, with columns as long as the
+// count, which is returned.
 int64_t list_few_cuda(const Input& input, const Table& worst_case, CudaContext& context);
 
 // Neither needs the count on the host.

@@ -1,5 +1,4 @@
-// The nearest modes as a copy of words: adjacent channels of a pixel move together, as wide as alignment
-// allows.
+// The nearest modes as a copy of words: adjacent channels of a pixel move together, as wide as alignment allows.
 #pragma once
 
 #include "kernels/common/pack.h"
@@ -23,9 +22,9 @@ struct NearestLayout {
     word_bytes = element;
     pixel_word_bytes = plane_bytes;
     if (channels_inside && source.channel_stride == 1) {
-      word_bytes = pixel_word_bytes = common_alignment(
-          kPackBytes, address_of(source.data), address_of(problem.target.data), batch_bytes,
-          axis_bytes[kDepth], axis_bytes[kHeight], axis_bytes[kWidth], problem.channels * element);
+      word_bytes = pixel_word_bytes =
+          common_alignment(kPackBytes, address_of(source.data), address_of(problem.target.data), batch_bytes,
+                           axis_bytes[kDepth], axis_bytes[kHeight], axis_bytes[kWidth], problem.channels * element);
     }
     planes = channels_inside ? 1 : problem.channels;
     pixel_words = channels_inside ? problem.channels * element / word_bytes : 1;

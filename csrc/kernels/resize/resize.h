@@ -1,5 +1,4 @@
-// Resizing as the kernels see it: a [batch, channels, depth, height, width] array and one map per spatial
-// axis.
+// Resizing as the kernels see it: a [batch, channels, depth, height, width] array and one map per spatial axis.
 #pragma once
 
 #include "kernels/common/cuda/context.h"
@@ -22,8 +21,7 @@ struct Operand {
   }
 };
 
-// The source may have any strides. The target is dense, with its channels either outside or inside the
-// pixels.
+// The source may have any strides. The target is dense, with its channels either outside or inside the pixels.
 struct Problem {
   Operand source, target;
   int64_t batch, channels;

@@ -40,14 +40,13 @@ struct Shares {
         of_each_class(static_cast<Real>(criterion.smoothing) / criterion.classes) {}
 
   INDEXOPS_HOST_DEVICE Real of_all_classes(const Criterion& criterion) const {
-    return of_each_class * (criterion.class_weight_total
-                                ? *static_cast<const Real*>(criterion.class_weight_total)
-                                : criterion.classes);
+    return of_each_class *
+           (criterion.class_weight_total ? *static_cast<const Real*>(criterion.class_weight_total) : criterion.classes);
   }
 };
 
-// What the loss keeps for its gradient, per pixel. The softmax is 2^((score - largest) * kBitsPerUnit -
-// log_sum); the two terms stay apart because a huge `largest` would swallow the other.
+// What the loss keeps for its gradient, per pixel. The softmax is 2^((score - largest) * kBitsPerUnit - log_sum); the
+// two terms stay apart because a huge `largest` would swallow the other.
 template <class Real>
 struct alignas(16) SoftmaxStats {
   Real largest;
@@ -75,8 +74,7 @@ struct LossOutputs {
 // An online softmax: the sum is rescaled whenever a group of classes raises the maximum.
 template <class Real, bool Smooths>
 struct CrossEntropy {
-  using Totals =
-      Pack<Real, 2>;  // the loss, and the weight of the label, which is NaN if that is out of range
+  using Totals = Pack<Real, 2>;  // the loss, and the weight of the label, which is NaN if that is out of range
 
   template <int Lanes>
   struct State {
@@ -143,8 +141,7 @@ struct CrossEntropy {
       loss = shares.of_label * weight * ((largest - label.score) * unscale + natural_log_sum);
       if (Smooths) {
         const Real all = shares.of_all_classes(criterion);
-        loss += (all * largest - shares.of_each_class * state.weighted_scores[lane]) * unscale +
-                all * natural_log_sum;
+        loss += (all * largest - shares.of_each_class * state.weighted_scores[lane]) * unscale + all * natural_log_sum;
       }
     }
     static_cast<SoftmaxStats<Real>*>(outputs.stats)[pixel] = {largest, log_sum, Real(label.index),
@@ -229,8 +226,7 @@ void with_slopes(const Criterion& criterion, const LossGradient& gradient, Visit
 // Returns the index of the first label that is out of range, or else -1.
 int64_t loss_cpu(const Scores& scores, const Criterion& criterion, const LossOutputs& outputs);
 // It never waits, so such a label fails a device-side assertion.
-void loss_cuda(const Scores& scores, const Criterion& criterion, const LossOutputs& outputs,
-               CudaContext& context);
+void loss_cuda(const Scores& scores, const Criterion& criterion, const LossOutputs& outputs, CudaContext& context);
 
 void gradient_cpu(const Scores& scores, const Criterion& criterion, const LossGradient& gradient);
 void gradient_cuda(const Scores& scores, const Criterion& criterion, const LossGradient& gradient,

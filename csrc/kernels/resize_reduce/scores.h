@@ -1,8 +1,8 @@
-// Class scores that are resized linearly as they are read, and never stored. A walk reads them and hands them
-// to a reducer; see reducer.h.
+// Class scores that are resized linearly as they are read, and never stored. A walk reads them and hands them to a
+// reducer; see reducer.h.
 //
-// Target rows are taken cell by cell. Cell k holds those that lie between source rows k and k + 1, so two
-// rows of scores, resampled along the width once, serve them all.
+// Target rows are taken cell by cell. Cell k holds those that lie between source rows k and k + 1, so two rows of
+// scores, resampled along the width once, serve them all.
 #pragma once
 
 #include "kernels/common/index_map.h"
@@ -20,15 +20,15 @@ using resize::Operand;
 using resize::TapTable;
 using resize::Window;
 
-// The pitch of the planes of a copy. Large ones are padded to whole cache lines, because a GPU is up to twice
-// as slow at writing parts of sectors.
+// The pitch of the planes of a copy. Large ones are padded to whole cache lines, because a GPU is up to twice as slow
+// at writing parts of sectors.
 constexpr int64_t padded_plane(int64_t pixels) {
   constexpr int64_t kMinPaddedPixels = 1024, kPixelMultiple = 64;
   return pixels >= kMinPaddedPixels ? round_up(pixels, kPixelMultiple) : pixels;
 }
 
-// Per-pixel arrays are contiguous, [batch, depth, height, width] at the target's size. Real arrays are double
-// for float64 scores and float otherwise.
+// Per-pixel arrays are contiguous, [batch, depth, height, width] at the target's size. Real arrays are double for
+// float64 scores and float otherwise.
 struct Scores {
   Operand data;
   int64_t batch;
@@ -40,8 +40,7 @@ struct Scores {
 
   bool is_double() const { return data.type == ElementType::kDouble; }
   INDEXOPS_HOST_DEVICE int64_t pixel_at(int64_t image, int z, int y, int x) const {
-    return ((image * axes[kDepth].target_size() + z) * axes[kHeight].target_size() + y) *
-               axes[kWidth].target_size() +
+    return ((image * axes[kDepth].target_size() + z) * axes[kHeight].target_size() + y) * axes[kWidth].target_size() +
            x;
   }
   int64_t pixels() const { return pixel_at(batch, 0, 0, 0); }
@@ -56,8 +55,7 @@ struct Scores {
 
   IndexMap<int64_t> offsets_in_a_plane(const Operand& operand) const {
     IndexMap<int64_t> map;
-    for (const int axis : {kWidth, kHeight, kDepth})
-      map.add_outer(axes[axis].target_size(), operand.strides[axis]);
+    for (const int axis : {kWidth, kHeight, kDepth}) map.add_outer(axes[axis].target_size(), operand.strides[axis]);
     return map;
   }
 
@@ -82,8 +80,8 @@ INDEXOPS_HOST_DEVICE Real mix(Real a, Real first, Real b, Real second) {
   return std::fma(a, first, b * second);
 }
 
-// The two samples that a target sums. Where it has only one, that is taken twice by halves, since a weight
-// of zero would turn a score of -inf into NaN.
+// The two samples that a target sums. Where it has only one, that is taken twice by halves, since a weight of zero
+// would turn a score of -inf into NaN.
 template <class Real>
 struct LinearTaps {
   int first, second;
@@ -115,8 +113,8 @@ INDEXOPS_HOST_DEVICE Pack<Real, 2> row_weights(const TapTable<Real>& table, int 
   return {{pair.weights[0], pair.weights[1]}};
 }
 
-// A target row that lies on the upper source row must not read the lower, whose weight of zero would turn a
-// score of -inf into NaN. Few rows do, so walks test this once and have two loops.
+// A target row that lies on the upper source row must not read the lower, whose weight of zero would turn a score of
+// -inf into NaN. Few rows do, so walks test this once and have two loops.
 template <class Real>
 INDEXOPS_HOST_DEVICE bool lies_on_upper_row(Pack<Real, 2> weights) {
   return weights.values[1] == 0;
@@ -124,9 +122,7 @@ INDEXOPS_HOST_DEVICE bool lies_on_upper_row(Pack<Real, 2> weights) {
 
 template <bool MayLieOnUpper, class Real>
 INDEXOPS_HOST_DEVICE Real mix_rows(Pack<Real, 2> weights, Real upper, Real lower) {
-  return MayLieOnUpper && lies_on_upper_row(weights)
-             ? upper
-             : mix(weights.values[0], upper, weights.values[1], lower);
+  return MayLieOnUpper && lies_on_upper_row(weights) ? upper : mix(weights.values[0], upper, weights.values[1], lower);
 }
 
 }  // namespace indexops::resize_reduce

@@ -41,8 +41,7 @@ c10::SymDimVector dense_strides(SymIntArrayRef sizes, Layout layout) {
 Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device, Layout layout) {
   const c10::SymDimVector strides = dense_strides(sizes, layout);
   if (device.is_meta()) return at::empty_strided_symint(sizes, strides, at::device(device).dtype(dtype));
-  const auto plain_sizes = c10::asIntArrayRefUnchecked(sizes),
-             plain_strides = c10::asIntArrayRefUnchecked(strides);
+  const auto plain_sizes = c10::asIntArrayRefUnchecked(sizes), plain_strides = c10::asIntArrayRefUnchecked(strides);
   if (device.is_cpu()) return with_huge_pages(memory::empty_on_cpu(plain_sizes, plain_strides, dtype));
 #ifdef INDEXOPS_WITH_CUDA
   return memory::empty_on_cuda(plain_sizes, plain_strides, dtype, device);
@@ -52,8 +51,8 @@ Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device, L
 }
 
 void check_out(const char* op, const Tensor& out, at::ScalarType dtype, at::Device device) {
-  INDEXOPS_CHECK(out.scalar_type() == dtype && out.device() == device, op, ": expected an output of dtype ",
-                 dtype, " on ", device, ", got ", out.scalar_type(), " on ", out.device());
+  INDEXOPS_CHECK(out.scalar_type() == dtype && out.device() == device, op, ": expected an output of dtype ", dtype,
+                 " on ", device, ", got ", out.scalar_type(), " on ", out.device());
   INDEXOPS_CHECK(at::has_internal_overlap(out) != at::MemOverlap::Yes, op,
                  ": expected an output whose elements do not share memory, got strides ", out.sym_strides());
 }

@@ -17,10 +17,9 @@ enum class Layout {
 
 c10::SymDimVector dense_strides(SymIntArrayRef sizes, Layout layout);
 
-// A result that a kernel fills completely, so deterministic mode has no need to fill it first. Sizes may be
-// symbolic on the meta device, which lets each op serve as its own fake kernel.
-Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
-                Layout layout = Layout::kRowMajor);
+// A result that a kernel fills completely, so deterministic mode has no need to fill it first. Sizes may be symbolic on
+// the meta device, which lets each op serve as its own fake kernel.
+Tensor allocate(SymIntArrayRef sizes, at::ScalarType dtype, at::Device device, Layout layout = Layout::kRowMajor);
 
 // For out= arguments. resize_out says whether the shape changed.
 void check_out(const char* op, const Tensor& out, at::ScalarType dtype, at::Device device);

@@ -18,8 +18,7 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t kMaxRows = 10'000;  // a program may bring a new shape with every call
 
 struct GpuInterval {
-  c10::Event start{c10::kCUDA, c10::EventFlag::BACKEND_DEFAULT},
-      end{c10::kCUDA, c10::EventFlag::BACKEND_DEFAULT};
+  c10::Event start{c10::kCUDA, c10::EventFlag::BACKEND_DEFAULT}, end{c10::kCUDA, c10::EventFlag::BACKEND_DEFAULT};
 };
 
 class Report {
@@ -27,9 +26,8 @@ class Report {
   void add(ReportRow call, std::optional<GpuInterval> interval = {}) {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (rows_.size() >= kMaxRows && !rows_.count({call.op, call.shape, call.reason})) call.shape = "others";
-    ReportRow& row =
-        rows_.try_emplace({call.op, call.shape, call.reason}, ReportRow{call.op, call.shape, call.reason})
-            .first->second;
+    ReportRow& row = rows_.try_emplace({call.op, call.shape, call.reason}, ReportRow{call.op, call.shape, call.reason})
+                         .first->second;
     ++row.calls;
     row.seconds += call.seconds;
     if (!interval) return;
@@ -80,14 +78,12 @@ std::vector<ReportRow> take_report() {
 }
 
 void report_declined(std::string op, std::string shape, std::string reason) {
-  if (Report* const report = current_report)
-    report->add({std::move(op), std::move(shape), std::move(reason)});
+  if (Report* const report = current_report) report->add({std::move(op), std::move(shape), std::move(reason)});
 }
 
 std::string describe_shape(const Tensor& tensor, SymIntArrayRef result_size) {
   return c10::str(tensor.device().type(), " ", c10::getDtypeNames(tensor.scalar_type()).first, " ",
-                  c10::Join("x", tensor.sym_sizes()), result_size.empty() ? "" : " to ",
-                  c10::Join("x", result_size));
+                  c10::Join("x", tensor.sym_sizes()), result_size.empty() ? "" : " to ", c10::Join("x", result_size));
 }
 
 class ReportedCall::Observer final : public KernelLog::Listener {
@@ -96,8 +92,7 @@ class ReportedCall::Observer final : public KernelLog::Listener {
     if (report_) {
       row_ = {std::string(op), describe_shape(input, result_size)};
       // Nothing runs while a graph is captured, so there is nothing to time.
-      if (device_.is_cuda() && !is_capturing(device_))
-        interval_.emplace().start.record(current_stream(device_));
+      if (device_.is_cuda() && !is_capturing(device_)) interval_.emplace().start.record(current_stream(device_));
     }
     KernelLog::listener = this;
     start_ = Clock::now();

@@ -1,5 +1,4 @@
-// What the ops tell torch_indexops.report() and torch.profiler. While neither listens, it costs two tests of
-// a flag.
+// What the ops tell torch_indexops.report() and torch.profiler. While neither listens, it costs two tests of a flag.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -18,8 +18,7 @@ at::DimVector broadcast_strides(const Tensor& tensor, int64_t rank) {
   return strides;
 }
 
-void copy_into(const Tensor& target, const Tensor& source, const copy::FillRule& rule,
-               at::IntArrayRef rule_strides) {
+void copy_into(const Tensor& target, const Tensor& source, const copy::FillRule& rule, at::IntArrayRef rule_strides) {
   copy::Problem problem = copy_problem(source, target, rule);
   const at::DimVector strides = broadcast_strides(source, target.dim());
   for (int64_t axis = target.dim() - 1; axis >= 0; --axis) {

@@ -10,10 +10,8 @@ namespace indexops {
 copy::Problem copy_problem(const Tensor& source, const Tensor& target, const copy::FillRule& rule = {});
 void run(const copy::Problem& problem, at::Device device);
 
-// Fills the contiguous `target` from `source`, which broadcasts to it. `rule_strides` has one entry per
-// target axis.
-void copy_into(const Tensor& target, const Tensor& source, const copy::FillRule& rule,
-               at::IntArrayRef rule_strides);
+// Fills the contiguous `target` from `source`, which broadcasts to it. `rule_strides` has one entry per target axis.
+void copy_into(const Tensor& target, const Tensor& source, const copy::FillRule& rule, at::IntArrayRef rule_strides);
 void fill_by_rule(const Tensor& tensor, const copy::FillRule& rule, at::IntArrayRef rule_strides);
 
 // The strides of `tensor` when it is broadcast to `rank` axes.

@@ -16,9 +16,7 @@ CudaCall::CudaCall(at::Device on) : guard_(on) {
   stream = {c10::cuda::getCurrentCUDAStream(on.index()).stream(), device_info.launches_early};
 }
 
-void* CudaCall::pinned_scratch(size_t bytes) {
-  return scratch_.emplace_back(memory::pinned_for_waiting(bytes)).get();
-}
+void* CudaCall::pinned_scratch(size_t bytes) { return scratch_.emplace_back(memory::pinned_for_waiting(bytes)).get(); }
 #endif
 
 bool is_capturing(at::Device device) {

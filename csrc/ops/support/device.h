@@ -47,8 +47,7 @@ bool has_kernels_for(at::Device device);
 // Kernels report a lack of memory as std::bad_alloc, which Python would see as a MemoryError.
 void reporting_out_of_memory(at::Device device, c10::function_ref<void()> kernel);
 
-// `on_cuda` must be a generic lambda taking the context, so that a CPU-only build never refers to a CUDA
-// kernel.
+// `on_cuda` must be a generic lambda taking the context, so that a CPU-only build never refers to a CUDA kernel.
 template <class OnCpu, class OnCuda>
 void run_on(at::Device device, OnCpu&& on_cpu, OnCuda&& on_cuda) {
   if (device.is_cpu()) return reporting_out_of_memory(device, on_cpu);

@@ -23,8 +23,8 @@ constexpr ResizeMode kResizeModes[] = {
     {"lanczos", resize::Filter::kLanczos, 0},
 };
 
-// Which of PyTorch's implementations a call follows, where they disagree. By default the device and the
-// tensor decide. A gradient cannot see the forward call's tensor, so there a suffix of the mode's name does.
+// Which of PyTorch's implementations a call follows, where they disagree. By default the device and the tensor decide.
+// A gradient cannot see the forward call's tensor, so there a suffix of the mode's name does.
 enum class Variant {
   kDefault,
   kChannelsLast,  // on the CPU, nearest chooses its kernel by the layout
@@ -50,9 +50,7 @@ class ResizeGeometry {
 
   resize::Filter filter() const { return filter_; }
   Variant variant() const { return variant_; }
-  bool is_nearest() const {
-    return filter_ == resize::Filter::kNearest || filter_ == resize::Filter::kNearestExact;
-  }
+  bool is_nearest() const { return filter_ == resize::Filter::kNearest || filter_ == resize::Filter::kNearestExact; }
 
   // The rules that eager PyTorch follows for inputs of this dtype, its shortcuts included.
   AxisRules rules(at::ScalarType dtype) const;
@@ -86,7 +84,7 @@ resize::Operand resize_operand(const Tensor& tensor, void* data);
 
 enum class Direction { kForward, kBackward };
 
-resize::Problem describe_resize(const Tensor& source, const Tensor& target, const AxisRules& rules,
-                                Direction direction, bool copies_samples);
+resize::Problem describe_resize(const Tensor& source, const Tensor& target, const AxisRules& rules, Direction direction,
+                                bool copies_samples);
 
 }  // namespace indexops

@@ -16,8 +16,8 @@ constexpr int kMaxSharedBytes = 48 * 1024;  // per block: what every card grants
 struct DeviceInfo {
   int multiprocessors;
   bool has_kernels;  // in this binary
-  // From Hopper on, a kernel can be set up while the one before it drains, which saves a microsecond or so.
-  // Only code compiled for those cards waits as it then must.
+  // From Hopper on, a kernel can be set up while the one before it drains, which saves a microsecond or so. Only code
+  // compiled for those cards waits as it then must.
   bool launches_early;
 };
 

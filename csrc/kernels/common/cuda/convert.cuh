@@ -51,8 +51,7 @@ template <class Real, class T, int N>
 __device__ __forceinline__ Real widen(const Pack<T, N>& pack, int index) {
   if constexpr (std::is_same_v<T, uint8_t> && N >= 4) {
     const unsigned word = bit_cast<Pack<unsigned, N / 4>>(pack).values[index / 4];
-    return __uint_as_float(__byte_perm(word, __float_as_uint(kIntegerShift), 0x7440 + index % 4)) -
-           kIntegerShift;
+    return __uint_as_float(__byte_perm(word, __float_as_uint(kIntegerShift), 0x7440 + index % 4)) - kIntegerShift;
   } else if constexpr (std::is_same_v<T, __nv_bfloat16> && N >= 2) {
     const unsigned word = bit_cast<Pack<unsigned, N / 2>>(pack).values[index / 2];
     return __uint_as_float(index % 2 ? word & 0xffff0000 : word << 16);
@@ -68,9 +67,8 @@ __device__ __forceinline__ Pack<T, N> narrow(const Real* sums) {
     Pack<unsigned, N / 2> pairs;
 #pragma unroll
     for (int i = 0; i < N; i += 2) {
-      pairs.values[i / 2] = std::is_same_v<T, __half>
-                                ? bit_cast<unsigned>(__floats2half2_rn(sums[i], sums[i + 1]))
-                                : bit_cast<unsigned>(__floats2bfloat162_rn(sums[i], sums[i + 1]));
+      pairs.values[i / 2] = std::is_same_v<T, __half> ? bit_cast<unsigned>(__floats2half2_rn(sums[i], sums[i + 1]))
+                                                      : bit_cast<unsigned>(__floats2bfloat162_rn(sums[i], sums[i + 1]));
     }
     return bit_cast<Pack<T, N>>(pairs);
   } else {

@@ -43,8 +43,8 @@ constexpr int resident_blocks(int wanted, int threads) {
 __device__ __forceinline__ void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();
-  // The assembler may move a read-only load above the wait, though not above a possible exit. Grids have one
-  // dimension, so this never exits. scripts/check_machine_code.py verifies the outcome.
+  // The assembler may move a read-only load above the wait, though not above a possible exit. Grids have one dimension,
+  // so this never exits. scripts/check_machine_code.py verifies the outcome.
   if (blockIdx.y != 0) asm volatile("exit;");
 #endif
 }

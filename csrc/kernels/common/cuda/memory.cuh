@@ -10,11 +10,10 @@
 namespace indexops {
 
 template <int Bytes>
-using Bits =
-    std::conditional_t<Bytes == 1, unsigned char,
-                       std::conditional_t<Bytes == 2, unsigned short,
-                                          std::conditional_t<Bytes == 4, unsigned,
-                                                             std::conditional_t<Bytes == 8, uint2, uint4>>>>;
+using Bits = std::conditional_t<
+    Bytes == 1, unsigned char,
+    std::conditional_t<Bytes == 2, unsigned short,
+                       std::conditional_t<Bytes == 4, unsigned, std::conditional_t<Bytes == 8, uint2, uint4>>>>;
 
 template <class To, class From>
 __device__ __forceinline__ To bit_cast(From from) {
@@ -40,8 +39,7 @@ __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// pointer + offset, hidden from the optimiser, which would otherwise keep a pointer per access alive across
-// loops.
+// pointer + offset, hidden from the optimiser, which would otherwise keep a pointer per access alive across loops.
 template <class T>
 __device__ __forceinline__ T* advance(T* pointer, int offset) {
   T* result;

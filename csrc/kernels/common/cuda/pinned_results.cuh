@@ -1,5 +1,5 @@
-// Numbers that blocks hand to the host through pinned memory. Polling it spares a copy and a stream
-// synchronisation, and lets the host go on while later kernels still run.
+// Numbers that blocks hand to the host through pinned memory. Polling it spares a copy and a stream synchronisation,
+// and lets the host go on while later kernels still run.
 #pragma once
 
 #include <algorithm>
@@ -12,8 +12,7 @@ namespace indexops {
 class PinnedResults {
  public:
   PinnedResults(CudaContext& context, int slots)
-      : stream_(context.stream),
-        slots_(static_cast<int64_t*>(context.pinned_scratch(slots * sizeof(int64_t)))) {
+      : stream_(context.stream), slots_(static_cast<int64_t*>(context.pinned_scratch(slots * sizeof(int64_t)))) {
     std::fill_n(slots_, slots, -1);
   }
 

@@ -1,5 +1,5 @@
-// Shared memory by 32-bit address. Through a pointer, the compiler derives the block's base afresh at every
-// use; and nvcc 13.0 can loop for ever on pointers converted from such addresses.
+// Shared memory by 32-bit address. Through a pointer, the compiler derives the block's base afresh at every use; and
+// nvcc 13.0 can loop for ever on pointers converted from such addresses.
 #pragma once
 
 #include "kernels/common/cuda/memory.cuh"
@@ -12,8 +12,7 @@ class SharedMemory {
  public:
   __device__ SharedMemory() {
     extern __shared__ __align__(16) char memory[];
-    // The shuffle keeps the address in a register; the compiler would otherwise derive it afresh at every
-    // use.
+    // The shuffle keeps the address in a register; the compiler would otherwise derive it afresh at every use.
     address_ = __shfl_sync(kWholeWarp, static_cast<unsigned>(__cvta_generic_to_shared(memory)), 0);
   }
 
@@ -53,8 +52,8 @@ __device__ __forceinline__ void store_shared(unsigned address, T value) {
     asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(bits));
   } else {
     static_assert(sizeof(T) == kPackBytes);
-    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(bits.x), "r"(bits.y),
-                 "r"(bits.z), "r"(bits.w));
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(bits.x), "r"(bits.y), "r"(bits.z),
+                 "r"(bits.w));
   }
 }
 

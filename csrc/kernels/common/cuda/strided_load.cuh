@@ -21,8 +21,8 @@ INDEXOPS_HOST_DEVICE bool is_aligned(const void* address) {
 
 // The words from `position` on, of `total`, and zeros after them.
 template <class Word, class Position>
-__device__ __forceinline__ FullPack<Word> load_pack(const Word* data, const IndexMap<Position>& map,
-                                                    Position position, Position total) {
+__device__ __forceinline__ FullPack<Word> load_pack(const Word* data, const IndexMap<Position>& map, Position position,
+                                                    Position total) {
   auto run = map.locate(position);
   if (map.stride() == 1 && run.length >= kPackWords<Word> && is_aligned(data + run.offset))
     return load_readonly<FullPack<Word>>(data + run.offset);
@@ -60,8 +60,7 @@ __device__ __forceinline__ unsigned nonzero_bytes(Pack<unsigned, 4> pack) {
   unsigned bits = 0;
 #pragma unroll
   for (int i = 3; i >= 0; --i) {
-    const unsigned word = pack.values[i],
-                   high_bits = (((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080;
+    const unsigned word = pack.values[i], high_bits = (((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080;
     bits = __funnelshift_l(high_bits * 0x00204081, bits, 4);  // the product gathers the four bits at the top
   }
   return bits;

@@ -12,8 +12,7 @@ template <class Word>
 using Register = std::conditional_t<sizeof(Word) < 4, unsigned, Word>;
 
 template <class Word>
-__device__ __forceinline__ FullPack<Word> select_words(FullPack<Word> pack, unsigned bits,
-                                                       Register<Word> replacement) {
+__device__ __forceinline__ FullPack<Word> select_words(FullPack<Word> pack, unsigned bits, Register<Word> replacement) {
   constexpr int kPerRegister = sizeof(Register<Word>) / sizeof(Word);
   auto registers = bit_cast<FullPack<Register<Word>>>(pack);
 #pragma unroll
@@ -49,9 +48,8 @@ struct DeviceFillRule {
     do {
       const auto run = keys.locate(position + done);
       const int length = min(run.length, count - done);
-      const unsigned part = rule.kind == FillRule::Kind::kAboveThreshold
-                                ? above_threshold(run.offset)
-                                : read_mask(rule.mask + run.offset, length);
+      const unsigned part = rule.kind == FillRule::Kind::kAboveThreshold ? above_threshold(run.offset)
+                                                                         : read_mask(rule.mask + run.offset, length);
       bits |= (part & low_bits(length)) << done;
       done += length;
     } while (done < count);
@@ -61,8 +59,8 @@ struct DeviceFillRule {
   // The replacement, repeated to fill a register.
   template <class Word>
   __device__ __forceinline__ Register<Word> value() const {
-    const Word word = rule.device_value ? load_readonly<Word>(rule.device_value)
-                                        : bit_cast<FullPack<Word>>(rule.value).values[0];
+    const Word word =
+        rule.device_value ? load_readonly<Word>(rule.device_value) : bit_cast<FullPack<Word>>(rule.value).values[0];
     if constexpr (sizeof(Word) < 4) {
       return word * (sizeof(Word) == 1 ? 0x01010101u : 0x00010001u);
     } else {
@@ -83,13 +81,11 @@ struct DeviceFillRule {
     if (keys.stride() == 0) return __ldg(mask) ? ~0u : 0u;
     const int lead = reinterpret_cast<uintptr_t>(mask) % kPackBytes, end = lead + length;
     const uint8_t* aligned = mask - lead;
-    if (keys.stride() == 1 && aligned >= rule.mask &&
-        aligned + ((end + kPackBytes - 1) & -kPackBytes) <= mask_end) {
+    if (keys.stride() == 1 && aligned >= rule.mask && aligned + ((end + kPackBytes - 1) & -kPackBytes) <= mask_end) {
       Pack<unsigned, 4> packs[3] = {};
 #pragma unroll
       for (int i = 0; i < 3; ++i) {
-        if (i == 0 || end > i * kPackBytes)
-          packs[i] = load_readonly<Pack<unsigned, 4>>(aligned + i * kPackBytes);
+        if (i == 0 || end > i * kPackBytes) packs[i] = load_readonly<Pack<unsigned, 4>>(aligned + i * kPackBytes);
       }
       unsigned low = nonzero_bytes(packs[0]), high = 0;
       if (end > kPackBytes) low |= nonzero_bytes(packs[1]) << 16;
@@ -98,8 +94,7 @@ struct DeviceFillRule {
     }
     unsigned bits = 0;
 #pragma unroll 4
-    for (int i = 0; i < length; ++i, mask += keys.stride())
-      bits |= static_cast<unsigned>(__ldg(mask) != 0) << i;
+    for (int i = 0; i < length; ++i, mask += keys.stride()) bits |= static_cast<unsigned>(__ldg(mask) != 0) << i;
     return bits;
   }
 };

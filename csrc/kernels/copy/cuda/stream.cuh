@@ -1,7 +1,6 @@
-// The kernel for sources that are read best in the target's order. Each lane applies the rule to 32 words, so
-// its index arithmetic is shared by several packs; the warp then moves those 1024 words in packs of 16 bytes.
-// A pack that is wholly replaced is never read; in place, one that is wholly kept is neither read nor
-// written.
+// The kernel for sources that are read best in the target's order. Each lane applies the rule to 32 words, so its index
+// arithmetic is shared by several packs; the warp then moves those 1024 words in packs of 16 bytes. A pack that is
+// wholly replaced is never read; in place, one that is wholly kept is neither read nor written.
 #pragma once
 
 #include "kernels/common/cuda/launch.cuh"
@@ -67,8 +66,8 @@ __device__ __forceinline__ void copy_span(const StreamParams& p, const WarpSpan<
       const int position = span.position(first + i);
       replaced[i] = span.replaced(first + i);
       if (replaced[i] == Span::kAll || !(Dense || position < p.words)) continue;
-      packs[i] = Dense ? load_readonly<FullPack<Word>>(source + position)
-                       : load_pack(source, p.source_map, position, p.words);
+      packs[i] =
+          Dense ? load_readonly<FullPack<Word>>(source + position) : load_pack(source, p.source_map, position, p.words);
     }
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) {
@@ -104,8 +103,7 @@ __device__ __forceinline__ void fill_packs(const StreamParams& p, const WarpSpan
       const int position = span.position(first + i);
       replaced[i] = span.replaced(first + i);
       addresses[i] = data + (Dense ? position : p.source_map.locate(position).offset);
-      if (replaced[i] != 0 && replaced[i] != Span::kAll)
-        packs[i] = *reinterpret_cast<const uint4*>(addresses[i]);
+      if (replaced[i] != 0 && replaced[i] != Span::kAll) packs[i] = *reinterpret_cast<const uint4*>(addresses[i]);
     }
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) {

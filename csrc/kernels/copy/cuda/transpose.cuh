@@ -1,6 +1,6 @@
-// The kernel for sources that run along other axes than the target: pixel shuffles, and transposed or
-// channels-last inputs of a fill. A block loads the source runs of its tile into shared memory as aligned
-// packs, however its rows are aligned, then gathers the target runs from there.
+// The kernel for sources that run along other axes than the target: pixel shuffles, and transposed or channels-last
+// inputs of a fill. A block loads the source runs of its tile into shared memory as aligned packs, however its rows are
+// aligned, then gathers the target runs from there.
 #pragma once
 
 #include "kernels/common/cuda/launch.cuh"
@@ -43,8 +43,7 @@ __device__ __forceinline__ uint4 load_edge_pack(const char* address, const char*
 
 __device__ __forceinline__ void list_target_places(const TransposePlan& plan, const SharedMemory& shared) {
 #pragma unroll 1
-  for (int run = kTransposeThreads - 1 - threadIdx.x; run < plan.target_runs.count;
-       run += kTransposeThreads) {
+  for (int run = kTransposeThreads - 1 - threadIdx.x; run < plan.target_runs.count; run += kTransposeThreads) {
     shared.at<Place>(plan.target_places)[run] = place_of(plan.target_runs, run);
   }
 #pragma unroll 1
@@ -54,8 +53,7 @@ __device__ __forceinline__ void list_target_places(const TransposePlan& plan, co
 }
 
 template <class Word, bool AtEdge>
-__device__ __forceinline__ void load_runs(const TransposeParams& p, const SharedMemory& shared,
-                                          const char* tile) {
+__device__ __forceinline__ void load_runs(const TransposeParams& p, const SharedMemory& shared, const char* tile) {
   constexpr int kAhead = 4;
   using Bank = Register<Word>;  // the skew keeps no wider alignment
   const TransposePlan& plan = p.plan;
@@ -87,11 +85,10 @@ __device__ __forceinline__ void load_runs(const TransposeParams& p, const Shared
   }
 }
 
-// A thread takes the same 16 bytes of one run after another: one pack if Aligned, or else words that are
-// interleaved with those of the other threads.
+// A thread takes the same 16 bytes of one run after another: one pack if Aligned, or else words that are interleaved
+// with those of the other threads.
 template <class Word, bool Aligned>
-__device__ __forceinline__ void store_runs(const TransposeParams& p, const SharedMemory& shared, int shift,
-                                           int tile) {
+__device__ __forceinline__ void store_runs(const TransposeParams& p, const SharedMemory& shared, int shift, int tile) {
   constexpr int kWords = kPackWords<Word>;
   const TransposePlan& plan = p.plan;
   const int lanes = plan.target_lanes.value(), length = plan.target_run.count;
@@ -135,8 +132,7 @@ template <class Word>
 constexpr int kResidentTransposeBlocks = sizeof(Word) == 1 ? 8 : 10;
 
 template <class Word, bool Aligned>
-__global__ void __launch_bounds__(kTransposeThreads,
-                                  resident_blocks(kResidentTransposeBlocks<Word>, kTransposeThreads))
+__global__ void __launch_bounds__(kTransposeThreads, resident_blocks(kResidentTransposeBlocks<Word>, kTransposeThreads))
     copy_transpose_kernel(const __grid_constant__ TransposeParams p) {
   wait_for_earlier_kernels();
   const TransposePlan& plan = p.plan;
@@ -161,8 +157,7 @@ __global__ void __launch_bounds__(kTransposeThreads,
   const bool all_replaced = rule.kind == FillRule::Kind::kAboveThreshold &&
                             p.rule.keys.locate(position).offset + plan.lowest_key > rule.threshold;
   if (!all_replaced) {
-    const int64_t last_run =
-        shared.at<Place>(plan.source_places)[plan.source_runs.count - 1].global * sizeof(Word);
+    const int64_t last_run = shared.at<Place>(plan.source_places)[plan.source_runs.count - 1].global * sizeof(Word);
     const bool at_edge =
         tile - kPackBytes < p.source || tile + last_run + plan.source_run_bytes + kPackBytes > p.source_end;
     at_edge ? load_runs<Word, true>(p, shared, tile) : load_runs<Word, false>(p, shared, tile);

@@ -12,11 +12,10 @@ constexpr int kTileBytes = 8192;                   // doubled if that leaves the
 constexpr double kTileSlack = 1.25;                // so that an axis of odd size can still be taken whole
 constexpr int kMinTileBytes = 4096;
 constexpr int kSectorBytes = 32, kLineBytes = 128;
-constexpr int kWriteBias = 4;  // short writes cost more than short reads, so target runs are this much longer
+constexpr int kWriteBias = 4;            // short writes cost more than short reads, so target runs are this much longer
 constexpr int kCachedBytes = 32 * 1024;  // a matrix that stays in the L1 cache while it is read across
 constexpr int64_t kMinProblemBytes = 256 * 1024;  // below this, the tables cost more than scattered reads
-// The kernel keeps a table entry per word of a target run, so a run takes no more axes once it is long
-// enough.
+// The kernel keeps a table entry per word of a target run, so a run takes no more axes once it is long enough.
 constexpr int kLongRunBytes = 256;
 constexpr int kMaxRunWords = 512;
 
@@ -32,8 +31,7 @@ class Planner {
     }
     for (int64_t next = 1;;) {
       const Axis* end = problem.axes + problem.rank;
-      const Axis* found =
-          std::find_if(problem.axes, end, [&](const Axis& axis) { return axis.source_stride == next; });
+      const Axis* found = std::find_if(problem.axes, end, [&](const Axis& axis) { return axis.source_stride == next; });
       if (found == end) break;
       source_order_.axes[source_order_.count++] = found - problem.axes;
       next *= found->size;
@@ -52,15 +50,13 @@ class Planner {
   }
 
   TransposePlan plan(const DeviceInfo& device) {
-    const int64_t even_share =
-        problem_.words() * word_ / (kWantedBlocksPerMultiprocessor * device.multiprocessors);
+    const int64_t even_share = problem_.words() * word_ / (kWantedBlocksPerMultiprocessor * device.multiprocessors);
     const auto grow_to = [&](int64_t bytes) {
       while (grow(std::clamp<int64_t>(even_share, kMinTileBytes, bytes))) {
       }
     };
     grow_to(kTileBytes);
-    if (std::min(run_of(source_order_).words * kWriteBias, run_of(target_order_).words) * word_ <
-        2 * kLongRunBytes)
+    if (std::min(run_of(source_order_).words * kWriteBias, run_of(target_order_).words) * word_ < 2 * kLongRunBytes)
       grow_to(2 * kTileBytes);
     for (int axis = 0; axis < problem_.rank; ++axis) even_out(axis);
     TransposePlan plan = lay_out();
@@ -72,8 +68,8 @@ class Planner {
     return plan;
   }
 
-  // Small matrices can leave a tile with short runs, or a rule with a pass of its own. Reading them in the
-  // target's order then costs less, as the cache holds each matrix.
+  // Small matrices can leave a tile with short runs, or a rule with a pass of its own. Reading them in the target's
+  // order then costs less, as the cache holds each matrix.
   bool is_better_streamed(const TransposePlan& plan) const {
     const bool is_awkward = plan.target_run.count * word_ < kLineBytes ||
                             (!plan.target_is_aligned && problem_.rule.kind != FillRule::Kind::kNothing);
@@ -125,21 +121,19 @@ class Planner {
     if (axis < 0 || extents_[axis] == size(axis)) return false;
     const int before = extents_[axis];
     extents_[axis] = std::min<int64_t>(2 * before, size(axis));
-    const bool fits = tile_words() * word_ <= tile_bytes * kTileSlack &&
-                      run_of(target_order_, kLongRunBytes).words <= kMaxRunWords;
+    const bool fits =
+        tile_words() * word_ <= tile_bytes * kTileSlack && run_of(target_order_, kLongRunBytes).words <= kMaxRunWords;
     if (!fits) extents_[axis] = before;
     return fits;
   }
 
-  // Shrinks an extent so that the last tile overlaps little, keeping tiles on sector boundaries where they
-  // can be.
+  // Shrinks an extent so that the last tile overlaps little, keeping tiles on sector boundaries where they can be.
   void even_out(int axis) {
     const auto multiple_for = [&](int64_t stride) {
       const int multiple = kSectorBytes / common_alignment(kSectorBytes, stride * word_);
       return common_alignment(multiple, size(axis), extents_[axis]);
     };
-    const int multiple =
-        std::max(multiple_for(problem_.axes[axis].source_stride), multiple_for(target_strides_[axis]));
+    const int multiple = std::max(multiple_for(problem_.axes[axis].source_stride), multiple_for(target_strides_[axis]));
     extents_[axis] = round_up(even_part(size(axis), extents_[axis]), multiple);
   }
 
@@ -210,8 +204,7 @@ class Planner {
 }  // namespace
 
 std::optional<TransposePlan> plan_transpose(const Problem& problem, const DeviceInfo& device) {
-  if (problem.in_place || problem.rank > kMaxTileRank ||
-      problem.words() * problem.word_bytes < kMinProblemBytes) {
+  if (problem.in_place || problem.rank > kMaxTileRank || problem.words() * problem.word_bytes < kMinProblemBytes) {
     return std::nullopt;
   }
   Planner planner(problem);

@@ -1,5 +1,5 @@
-// Tiles for a copy whose source and target run along different axes. A tile is a box of the index space,
-// chosen so that it consists of long runs of adjacent words on both sides. See transpose.cuh.
+// Tiles for a copy whose source and target run along different axes. A tile is a box of the index space, chosen so that
+// it consists of long runs of adjacent words on both sides. See transpose.cuh.
 #pragma once
 
 #include <optional>
@@ -11,8 +11,7 @@ namespace indexops::copy {
 constexpr int kTransposeThreads = 128;
 constexpr int kMaxTileRank = 8;
 
-// Where an index into some of a tile's axes leads: words from the tile's start in a tensor, bytes in shared
-// memory.
+// Where an index into some of a tile's axes leads: words from the tile's start in a tensor, bytes in shared memory.
 struct alignas(16) Place {
   int64_t global;
   int shared;

@@ -16,15 +16,13 @@ bool is_nonzero(Word word, Word significant) {
   }
 }
 
-// Fills the bitmap of one chunk and returns its count. Going through a byte per element lets both loops
-// vectorise.
+// Fills the bitmap of one chunk and returns its count. Going through a byte per element lets both loops vectorise.
 template <class Word>
 int scan_chunk(const Input& input, int64_t first, uint64_t* bitmap) {
   Word significant;
   std::memcpy(&significant, &input.significant, sizeof(Word));
   uint8_t flags[kChunkElements];
-  const int elements = std::min<int64_t>(kChunkElements, input.elements - first),
-            words = ceil_div(elements, kWordBits);
+  const int elements = std::min<int64_t>(kChunkElements, input.elements - first), words = ceil_div(elements, kWordBits);
   for (int done = 0; done < elements;) {
     const auto run = input.map.locate(first + done);
     const int length = std::min<int64_t>(run.length, elements - done);
@@ -65,8 +63,7 @@ HostBitmap::HostBitmap(const Input& input)
     cpu::parallel_for(starts_.size() - 1, kGrainChunks, [&](int64_t begin, int64_t end) {
       cpu::vectorized([&] {
         for (int64_t chunk = begin; chunk < end; ++chunk) {
-          starts_[chunk + 1] =
-              scan_chunk<decltype(word)>(input, chunk * kChunkElements, &bitmap_[chunk * kChunkWords]);
+          starts_[chunk + 1] = scan_chunk<decltype(word)>(input, chunk * kChunkElements, &bitmap_[chunk * kChunkWords]);
         }
       });
     });

@@ -13,8 +13,7 @@ void write_coordinates(const Table& table, HitList hits) {
   Index* const cells = static_cast<Index*>(table.data) + hits.first_rank * row_stride;
   for (int begin = 0, end; begin < hits.count; begin = end) {
     const auto [in_line, line] = unravel(hits.base + hits.offsets[begin], table.sizes[last]);
-    const int64_t line_start = hits.offsets[begin] - in_line,
-                  line_end = line_start + table.sizes[last].value();
+    const int64_t line_start = hits.offsets[begin] - in_line, line_end = line_start + table.sizes[last].value();
     for (end = begin; end < hits.count && hits.offsets[end] < line_end; ++end)
       cells[end * row_stride + last * table.column_stride] = hits.offsets[end] - line_start;
     int64_t position = line;

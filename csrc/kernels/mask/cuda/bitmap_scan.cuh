@@ -1,5 +1,5 @@
-// The scan on CUDA. Each warp owns a range of the input, which it takes in steps of 1024 elements, one bitmap
-// word per lane. No block waits for another, and nothing needs zeroing first.
+// The scan on CUDA. Each warp owns a range of the input, which it takes in steps of 1024 elements, one bitmap word per
+// lane. No block waits for another, and nothing needs zeroing first.
 #pragma once
 
 #include "kernels/common/cuda/launch.cuh"
@@ -30,8 +30,7 @@ struct Chunks {
     warp_steps = ceil_div(steps, kMaxChunks * kWarps);
     blocks = ceil_div(steps, warp_steps * kWarps);
     const int counts = round_up(blocks * (1 + kWarps), kLineCounts);
-    block_counts =
-        static_cast<int64_t*>(context.scratch(counts * sizeof(int64_t) + steps * kStepElements / 8));
+    block_counts = static_cast<int64_t*>(context.scratch(counts * sizeof(int64_t) + steps * kStepElements / 8));
     warp_counts = block_counts + blocks;
     bitmap = reinterpret_cast<unsigned*>(block_counts + counts);
   }
@@ -98,8 +97,7 @@ __device__ __forceinline__ int scan_packs(const ScanParams& p, int64_t first, Lo
 
 template <class Word>
 __device__ __forceinline__ void scan(const ScanParams& p) {
-  constexpr int kWarpWords = kWarpSize * kPackWords<Word>, kDenseAhead = 4,
-                kAhead = sizeof(Word) == 1 ? 1 : 2;
+  constexpr int kWarpWords = kWarpSize * kPackWords<Word>, kDenseAhead = 4, kAhead = sizeof(Word) == 1 ? 1 : 2;
   __shared__ int64_t warp_counts[kWarps];
   const int lane = threadIdx.x % kWarpSize;
   const Word* data = static_cast<const Word*>(p.input.data);
@@ -114,8 +112,7 @@ __device__ __forceinline__ void scan(const ScanParams& p) {
 #pragma unroll 1
   for (; first < end; first += kAhead * kWarpWords) {
     count += scan_packs<Word, kAhead>(p, first, [&](int64_t position) {
-      return position < p.input.elements ? load_pack(data, p.input.map, position, p.input.elements)
-                                         : FullPack<Word>{};
+      return position < p.input.elements ? load_pack(data, p.input.map, position, p.input.elements) : FullPack<Word>{};
     });
   }
   count = warp_sum(count);
@@ -137,9 +134,8 @@ __global__ void __launch_bounds__(kThreads) mask_scan_kernel(const __grid_consta
 
 inline void launch_scan(const ScanParams& p, CudaStream stream) {
   KernelLog::record("mask_scan_kernel", p.pack_bytes());
-  with_word(p.input.word_bytes, [&](auto word) {
-    launch(mask_scan_kernel<decltype(word)>, {p.chunks.blocks, kThreads}, stream, p);
-  });
+  with_word(p.input.word_bytes,
+            [&](auto word) { launch(mask_scan_kernel<decltype(word)>, {p.chunks.blocks, kThreads}, stream, p); });
 }
 
 // Calls queue_scan(params) for a scan that reports to the host, and waits for the number of hits.

@@ -128,9 +128,8 @@ template <class Writer>
 void launch_single_block(const char* name, const ScanParams& scan, const Writer& writer, CudaStream stream) {
   const SingleBlockParams<Writer> p{scan, {writer, scan.chunks, scan.input.elements}};
   KernelLog::record(name, scan.pack_bytes());
-  with_word(scan.input.word_bytes, [&](auto word) {
-    launch(mask_single_block_kernel<decltype(word), Writer>, {1, kThreads}, stream, p);
-  });
+  with_word(scan.input.word_bytes,
+            [&](auto word) { launch(mask_single_block_kernel<decltype(word), Writer>, {1, kThreads}, stream, p); });
 }
 
 }  // namespace indexops::mask

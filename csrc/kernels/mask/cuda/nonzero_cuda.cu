@@ -30,8 +30,8 @@ __device__ __forceinline__ void fill_rows(const Table& table, int64_t first_row)
   }
 }
 
-// It goes column by column, like a long
-// addition: a hit is added to the base's coordinate, and the carry takes its place for the next column.
+// It goes column by column, like a long addition: a hit is added to the base's coordinate, and the carry takes its
+// place for the next column.
 template <class Index>
 __device__ __forceinline__ void write_rows(const Table& table, int64_t column_stride, HitList list) {
   uint16_t* const hits = list.offsets;
@@ -43,8 +43,7 @@ __device__ __forceinline__ void write_rows(const Table& table, int64_t column_st
     const auto [in_axis, outer] = unravel(base, table.sizes[column]);
     const int64_t size = table.sizes[column].value(), start = column > 0 ? in_axis : base;
     base = outer;
-    Index* cells =
-        static_cast<Index*>(table.data) + list.first_rank * table.row_stride + column * column_stride;
+    Index* cells = static_cast<Index*>(table.data) + list.first_rank * table.row_stride + column * column_stride;
     // Lanes are shifted so that a warp's stores cover whole cache lines.
     int i = lane - static_cast<int>(reinterpret_cast<uintptr_t>(cells) / sizeof(Index) % kWarpSize);
     if (i < 0 && count <= kWarpSize) i += kWarpSize;
@@ -95,8 +94,7 @@ struct CoordinateWriter {
   }
 };
 
-void launch_walk(const Input& input, const Chunks& chunks, const Table& table, int64_t blocks,
-                 CudaStream stream) {
+void launch_walk(const Input& input, const Chunks& chunks, const Table& table, int64_t blocks, CudaStream stream) {
   KernelLog::record("nonzero_write_kernel", table.index_bytes);
   launch(mask_walk_kernel<CoordinateWriter>, {blocks, kThreads}, stream,
          WalkParams<CoordinateWriter>{{table}, chunks, input.elements});
@@ -111,8 +109,7 @@ void refuse_capture(CudaStream stream) {
 
 }  // namespace
 
-void list_all_cuda(const Input& input, const std::function<Table(int64_t)>& make_table,
-                   CudaContext& context) {
+void list_all_cuda(const Input& input, const std::function<Table(int64_t)>& make_table, CudaContext& context) {
   refuse_capture(context.stream);
   const Chunks chunks(input.elements, context);
   const int64_t count =
@@ -124,8 +121,7 @@ void list_all_cuda(const Input& input, const std::function<Table(int64_t)>& make
 int64_t list_few_cuda(const Input& input, const Table& worst_case, CudaContext& context) {
   refuse_capture(context.stream);
   return scan_and_count(input, Chunks(input.elements, context), context, [&](const ScanParams& p) {
-    launch_single_block(kSingleBlockName, p, CoordinateWriter{worst_case, /*fits_count=*/true},
-                        context.stream);
+    launch_single_block(kSingleBlockName, p, CoordinateWriter{worst_case, /*fits_count=*/true}, context.stream);
   });
 }
 

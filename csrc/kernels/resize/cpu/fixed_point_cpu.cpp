@@ -1,5 +1,5 @@
-// uint8 resizing in the fixed-point arithmetic of PyTorch's CPU kernels: weights of 16 bits, and a uint8
-// image between the axes. It gives a mode the same bits on releases that lack it.
+// uint8 resizing in the fixed-point arithmetic of PyTorch's CPU kernels: weights of 16 bits, and a uint8 image between
+// the axes. It gives a mode the same bits on releases that lack it.
 #include <vector>
 
 #include "kernels/resize/resize.h"
@@ -28,17 +28,13 @@ struct FixedPointWeights {
     };
     double largest = 0;
     for_each([&](int16_t, double weight) { largest = std::max(largest, weight); });
-    while (fraction_bits < kMaxFractionBits &&
-           std::lround(std::ldexp(largest, fraction_bits + 1)) <= INT16_MAX)
+    while (fraction_bits < kMaxFractionBits && std::lround(std::ldexp(largest, fraction_bits + 1)) <= INT16_MAX)
       ++fraction_bits;
-    for_each([&, one = std::ldexp(1, fraction_bits)](int16_t& value, double weight) {
-      value = std::lround(weight * one);
-    });
+    for_each(
+        [&, one = std::ldexp(1, fraction_bits)](int16_t& value, double weight) { value = std::lround(weight * one); });
   }
 
-  uint8_t round(int32_t sum) const {
-    return std::clamp((sum + (1 << (fraction_bits - 1))) >> fraction_bits, 0, 255);
-  }
+  uint8_t round(int32_t sum) const { return std::clamp((sum + (1 << (fraction_bits - 1))) >> fraction_bits, 0, 255); }
 };
 
 // One target line of `inner` elements from the source lines of its window, which start at `from`.
@@ -73,9 +69,8 @@ void resample_axis(const uint8_t* source, uint8_t* target, int64_t outer, const 
       for (int64_t line = begin; line < end; ++line) {
         const auto [position, image] = unravel(line, positions);
         const Window taps = table->window(position);
-        resample_line(weights, position, taps.count,
-                      source + (image * map.source_size() + taps.first) * inner, target + line * inner, inner,
-                      sums.data());
+        resample_line(weights, position, taps.count, source + (image * map.source_size() + taps.first) * inner,
+                      target + line * inner, inner, sums.data());
       }
     });
   };

@@ -31,8 +31,7 @@ void nearest_cpu(const Problem& problem) {
   const AxisRule &depth = problem.axes[kDepth].rule, &height = problem.axes[kHeight].rule;
   const AxisRule& width = problem.axes[kWidth].rule;
   std::vector<int64_t> column_offsets(width.output_size);
-  for (int x = 0; x < width.output_size; ++x)
-    column_offsets[x] = width.nearest(x) * layout.axis_bytes[kWidth];
+  for (int x = 0; x < width.output_size; ++x) column_offsets[x] = width.nearest(x) * layout.axis_bytes[kWidth];
 
   KernelLog::record("resize_nearest_cpu", layout.word_bytes);
   const int64_t row_words = width.output_size * layout.pixel_words;
@@ -42,8 +41,7 @@ void nearest_cpu(const Problem& problem) {
       auto* target = static_cast<decltype(word)*>(problem.target.data) + line * row_words;
       while (line < end) {
         const int64_t slab = line / height.output_size, plane = slab / depth.output_size;
-        const char* start = static_cast<const char*>(problem.source.data) +
-                            plane / layout.planes * layout.batch_bytes +
+        const char* start = static_cast<const char*>(problem.source.data) + plane / layout.planes * layout.batch_bytes +
                             plane % layout.planes * layout.plane_bytes +
                             depth.nearest(slab % depth.output_size) * layout.axis_bytes[kDepth];
         int previous = -1;

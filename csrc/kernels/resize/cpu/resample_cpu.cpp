@@ -1,6 +1,5 @@
-// The summing modes on the CPU, in the steps of the CUDA tile kernel: load lines, resample their width and,
-// if rows grow, combine rows. Pixels too narrow to fill a vector are transposed, so that a vector spans eight
-// lines.
+// The summing modes on the CPU, in the steps of the CUDA tile kernel: load lines, resample their width and, if rows
+// grow, combine rows. Pixels too narrow to fill a vector are transposed, so that a vector spans eight lines.
 #include <vector>
 
 #include "kernels/resize/cpu/nearest_cpu.h"
@@ -26,8 +25,7 @@ class TileResampler {
         height_(HostTable<Real>::of(problem.axes[kHeight])),
         width_(HostTable<Real>::of(problem.axes[kWidth])) {
     const AxisMap &height = problem.axes[kHeight], &width = problem.axes[kWidth];
-    const bool channels_inside =
-        problem.has_channels_inside(problem.shrinks() ? problem.source : problem.target);
+    const bool channels_inside = problem.has_channels_inside(problem.shrinks() ? problem.source : problem.target);
     channels_ = channels_inside ? problem.channels : 1;
     planes_ = Divisor<int64_t>(problem.channels / channels_);
     slices_ = Divisor<int64_t>(problem.axes[kDepth].target_size());
@@ -39,11 +37,10 @@ class TileResampler {
     tile_columns_ = even_part(width.target_size(), std::max<int64_t>(kMinTileColumns, kRowSums / widest));
     loaded_pitch_ = round_up(width.span(tile_columns_) * channels_, kVectorLanes) + kVectorLanes;
     resampled_pitch_ = round_up(tile_columns_ * channels_, kVectorLanes) + kVectorLanes;
-    const int64_t lines = std::clamp<int64_t>(kTileSums / resampled_pitch_, kVectorLanes, kMaxTileLines) /
-                          kVectorLanes * kVectorLanes;
+    const int64_t lines =
+        std::clamp<int64_t>(kTileSums / resampled_pitch_, kVectorLanes, kMaxTileLines) / kVectorLanes * kVectorLanes;
     // When rows grow, neighbouring tiles both load the rows that their windows share.
-    const int64_t loaded =
-        rows_grow_ ? std::max<int64_t>(lines, kMinRowsPerHalo * height.usual_taps()) : lines;
+    const int64_t loaded = rows_grow_ ? std::max<int64_t>(lines, kMinRowsPerHalo * height.usual_taps()) : lines;
     const double rows = rows_grow_ ? (loaded - height.max_taps()) / height.sources_per_target() + 1 : loaded;
     tile_rows_ = std::clamp<double>(rows, 1, std::min(height.target_size(), kMaxTileRows));
     slab_lines_ = rows_grow_ ? height.span(tile_rows_) : tile_rows_;
@@ -100,8 +97,7 @@ class TileResampler {
       return Window{first, std::min(size, total - first)};
     };
     const Window columns = cut(index % column_tiles_, tile_columns_, problem_.axes[kWidth].target_size());
-    const Window rows =
-        cut(index / column_tiles_ % row_tiles_, tile_rows_, problem_.axes[kHeight].target_size());
+    const Window rows = cut(index / column_tiles_ % row_tiles_, tile_rows_, problem_.axes[kHeight].target_size());
     const int64_t first_slab = index / column_tiles_ / row_tiles_ * tile_slabs_;
     const int slabs = std::min(tile_slabs_, slabs_ - first_slab);
     const Window source_columns = width_->covered_by(columns.first, columns.count);
@@ -111,8 +107,7 @@ class TileResampler {
       std::fill_n(buffers.divisors + column * channels_, channels_, width_->divisor(columns.first + column));
     // A growing height never averages, so a resampled line is a complete sum.
     const auto average = [&](Sum* sums, int64_t slab, int row) {
-      const Sum line_divisor =
-          Sum(depth_->divisor(slice_of(slab))) * (rows_grow_ ? 1 : height_->divisor(row));
+      const Sum line_divisor = Sum(depth_->divisor(slice_of(slab))) * (rows_grow_ ? 1 : height_->divisor(row));
       cpu::vectorized([&, count = columns.count * channels_, divisors = buffers.divisors] {
 #pragma omp simd
         for (int64_t i = 0; i < count; ++i) sums[i] /= line_divisor * divisors[i];
@@ -135,8 +130,7 @@ class TileResampler {
       });
       Sum* resampled = buffers.resampled + (rows_grow_ ? first * resampled_pitch_ : 0);
       if (!rows_grow_ && channels_ % kVectorLanes == 0) {  // whole vectors never spill over the row's end
-        Sum* const in_target =
-            row_of_sums(first_slab + first / rows.count, rows.first + first % rows.count, columns);
+        Sum* const in_target = row_of_sums(first_slab + first / rows.count, rows.first + first % rows.count, columns);
         if (in_target) {
           resample(buffers, in_target, source_columns.count, columns);
           if (averages_) for_each_line([&](int, int64_t slab, int row) { average(in_target, slab, row); });
@@ -145,11 +139,9 @@ class TileResampler {
       }
       resample(buffers, resampled, source_columns.count, columns);
       if (averages_)
-        for_each_line(
-            [&](int i, int64_t slab, int row) { average(resampled + i * resampled_pitch_, slab, row); });
+        for_each_line([&](int i, int64_t slab, int row) { average(resampled + i * resampled_pitch_, slab, row); });
       if (rows_grow_) continue;
-      for_each_line(
-          [&](int i, int64_t slab, int row) { store(resampled + i * resampled_pitch_, slab, row, columns); });
+      for_each_line([&](int i, int64_t slab, int row) { store(resampled + i * resampled_pitch_, slab, row, columns); });
     }
     for (int slab = 0; rows_grow_ && slab < slabs; ++slab) {
       for (int row = rows.first; row < rows.end(); ++row) {
@@ -182,25 +174,21 @@ class TileResampler {
     const int64_t offset = offset_of(source, slab, slices.first, rows.first, columns.first);
     const Real* weights = rows_grow_ ? kWholeRow : height_->weights(row);
     // Short rows that are read side by side do not look like a stream to the processor.
-    if (const int64_t row_bytes = source.strides[kHeight] * source.element_bytes;
-        row_bytes <= kPrefetchBytes) {
+    if (const int64_t row_bytes = source.strides[kHeight] * source.element_bytes; row_bytes <= kPrefetchBytes) {
       const uintptr_t ahead = address_of(source.data) + offset * source.element_bytes + 2 * kPrefetchBytes;
       for (int64_t byte = 0; byte < std::min(rows.count, 4) * row_bytes; byte += cpu::kCacheLineBytes)
         __builtin_prefetch(reinterpret_cast<const void*>(ahead + byte));
     }
-    // The products of depth and height weights would not add up to exactly 1, which only gradients may
-    // ignore.
+    // The products of depth and height weights would not add up to exactly 1, which only gradients may ignore.
     const AxisMap& depth = problem_.axes[kDepth];
-    const bool by_slice =
-        slices.count > 1 && rows.count > 1 && !depth.transposed && depth.rule.filter != Filter::kArea;
+    const bool by_slice = slices.count > 1 && rows.count > 1 && !depth.transposed && depth.rule.filter != Filter::kArea;
     with_type(source, [&](const auto* data) {
       for (int tap = 0; tap < slices.count; ++tap) {
         const Sum slice_weight = depth_->weights(slice)[tap];
         add_rows(by_slice ? spare : sums, by_slice || tap == 0, data + offset + tap * source.strides[kDepth],
                  source.strides[kHeight], shape, weights, rows.count, by_slice ? Sum(1) : slice_weight);
         if (by_slice)
-          add_rows(sums, tap == 0, spare, 0, RowShape(1, columns.count * channels_, 0, 1), kWholeRow, 1,
-                   slice_weight);
+          add_rows(sums, tap == 0, spare, 0, RowShape(1, columns.count * channels_, 0, 1), kWholeRow, 1, slice_weight);
       }
     });
   }
@@ -209,19 +197,16 @@ class TileResampler {
     cpu::vectorized([&] {
       if (!transposes()) return resample_pixels(buffers.loaded, resampled, channels_, *width_, columns);
       for (int64_t i = 0; i < source_columns * channels_; i += kVectorLanes) {
-        transpose_block(buffers.loaded + i, loaded_pitch_, buffers.loaded_transposed + i * kVectorLanes,
-                        kVectorLanes);
+        transpose_block(buffers.loaded + i, loaded_pitch_, buffers.loaded_transposed + i * kVectorLanes, kVectorLanes);
       }
       if (channels_ == 1) {  // a constant pixel size removes the innermost loop
-        resample_pixels(buffers.loaded_transposed, buffers.resampled_transposed, kVectorLanes, *width_,
-                        columns);
+        resample_pixels(buffers.loaded_transposed, buffers.resampled_transposed, kVectorLanes, *width_, columns);
       } else {
-        resample_pixels(buffers.loaded_transposed, buffers.resampled_transposed, channels_ * kVectorLanes,
-                        *width_, columns);
+        resample_pixels(buffers.loaded_transposed, buffers.resampled_transposed, channels_ * kVectorLanes, *width_,
+                        columns);
       }
       for (int64_t i = 0; i < columns.count * channels_; i += kVectorLanes) {
-        transpose_block(buffers.resampled_transposed + i * kVectorLanes, kVectorLanes, resampled + i,
-                        resampled_pitch_);
+        transpose_block(buffers.resampled_transposed + i * kVectorLanes, kVectorLanes, resampled + i, resampled_pitch_);
       }
     });
   }
@@ -229,8 +214,7 @@ class TileResampler {
   // The target's row itself, if sums can be written straight into it.
   Sum* row_of_sums(int64_t slab, int row, Window columns) const {
     const Operand& target = problem_.target;
-    const bool is_dense =
-        target.strides[kWidth] == channels_ && (channels_ == 1 || target.channel_stride == 1);
+    const bool is_dense = target.strides[kWidth] == channels_ && (channels_ == 1 || target.channel_stride == 1);
     if (target.element_bytes != sizeof(Sum) || !is_dense) return nullptr;
     return static_cast<Sum*>(target.data) + offset_of(target, slab, slice_of(slab), row, columns.first);
   }
@@ -241,8 +225,7 @@ class TileResampler {
     const int64_t offset = offset_of(target, slab, slice_of(slab), row, columns.first);
     with_type(target, [&](auto* data) {
       using T = std::remove_pointer_t<decltype(data)>;
-      shape.for_each(
-          [sums, start = data + offset](int64_t i, int64_t at) { start[at] = cpu::narrow<T>(sums[i]); });
+      shape.for_each([sums, start = data + offset](int64_t i, int64_t at) { start[at] = cpu::narrow<T>(sums[i]); });
     });
   }
 
@@ -271,8 +254,7 @@ void run_cpu(const Problem& problem) {
   });
   if (problem.is_double()) {
     TileResampler<double, double>(problem).run();
-  } else if (is_unbalanced ||
-             std::max<int64_t>(line_taps, problem.axes[kWidth].max_taps()) > kMaxFloatSumTaps) {
+  } else if (is_unbalanced || std::max<int64_t>(line_taps, problem.axes[kWidth].max_taps()) > kMaxFloatSumTaps) {
     TileResampler<float, double>(problem).run();
   } else {
     TileResampler<float, float>(problem).run();

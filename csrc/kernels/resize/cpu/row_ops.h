@@ -19,8 +19,8 @@ Vector<Sum>& vector_at(const Sum* address) {
   return *reinterpret_cast<Vector<Sum>*>(const_cast<Sum*>(address));
 }
 
-// A row of pixels in a tensor. If it has no gaps, its two axes are merged into `channels`, so that the inner
-// loop is long.
+// A row of pixels in a tensor. If it has no gaps, its two axes are merged into `channels`, so that the inner loop is
+// long.
 struct RowShape {
   int64_t pixels, channels, pixel_stride, channel_stride;
 
@@ -51,8 +51,8 @@ struct RowShape {
 
 // sums = (or +=) scale * the weighted sum of `count` rows. Two rows per pass halve the traffic on `sums`.
 template <class Sum, class T, class Real>
-void add_rows(Sum* sums, bool overwrite, const T* row, int64_t row_stride, const RowShape& shape,
-              const Real* weights, int count, Sum scale) {
+void add_rows(Sum* sums, bool overwrite, const T* row, int64_t row_stride, const RowShape& shape, const Real* weights,
+              int count, Sum scale) {
   for (int tap = 0; tap < count; tap += 2, row += 2 * row_stride, overwrite = false) {
     const auto pass = [&](auto term) {
       if (overwrite) return shape.for_each([=](int64_t i, int64_t at) { sums[i] = term(at); });
@@ -100,11 +100,10 @@ void transpose_block(const Sum* from, int64_t from_pitch, Sum* to, int64_t to_pi
   for (int i = 0; i < kVectorLanes; ++i) vector_at(to + i * to_pitch) = b[i];
 }
 
-// The width taps on a row whose pixels are `pixel_sums` adjacent sums. It reads and writes whole vectors, so
-// both rows need a vector of padding.
+// The width taps on a row whose pixels are `pixel_sums` adjacent sums. It reads and writes whole vectors, so both rows
+// need a vector of padding.
 template <class Sum, class Real>
-void resample_pixels(const Sum* from, Sum* to, int64_t pixel_sums, const HostTable<Real>& host_table,
-                     Window targets) {
+void resample_pixels(const Sum* from, Sum* to, int64_t pixel_sums, const HostTable<Real>& host_table, Window targets) {
   // A copy, which the stores below cannot alias, stays in registers.
   const TapTable<Real> table = host_table.table();
   const int origin = table.windows[targets.first].first;

@@ -23,8 +23,8 @@ struct DenseArray {
   }
 };
 
-// Kernels sum in different orders. So that a view gives the bits of its clone, the source's strides do not
-// choose between them: a source that the kernel cannot read is copied first.
+// Kernels sum in different orders. So that a view gives the bits of its clone, the source's strides do not choose
+// between them: a source that the kernel cannot read is copied first.
 template <class KernelPlan>
 bool add_specialised(std::vector<Step>& steps, const Problem& problem, const Machine& machine,
                      const PlannerSettings& settings) {
@@ -59,10 +59,8 @@ Problem add_long_axis_pass(std::vector<Step>& steps, const Problem& problem, Axi
   rest.axes[axis] = AxisMap::identity(problem.axes[axis].target_size());
   int64_t scratch_bytes = 0;
   if (!rest.is_identity()) {
-    const bool channels_inside =
-        problem.has_channels_inside(problem.source) && problem.channels <= kMaxPixelStride;
-    const DenseArray sums(pass, &AxisMap::target_size,
-                          problem.is_double() ? ElementType::kDouble : ElementType::kFloat,
+    const bool channels_inside = problem.has_channels_inside(problem.source) && problem.channels <= kMaxPixelStride;
+    const DenseArray sums(pass, &AxisMap::target_size, problem.is_double() ? ElementType::kDouble : ElementType::kFloat,
                           problem.is_double() ? sizeof(double) : sizeof(float), channels_inside);
     pass.target = rest.source = sums.operand;
     scratch_bytes = sums.bytes;
@@ -84,8 +82,7 @@ void add_general_sums(std::vector<Step>& steps, Problem problem, const Machine& 
 
 }  // namespace
 
-std::vector<Step> plan_resize(const Problem& problem, const DeviceInfo& device,
-                              const PlannerSettings& settings) {
+std::vector<Step> plan_resize(const Problem& problem, const DeviceInfo& device, const PlannerSettings& settings) {
   const Machine machine{device, settings.tuning};
   std::vector<Step> steps;
   if (add_specialised<SignalPlan>(steps, problem, machine, settings) ||

@@ -4,8 +4,8 @@
 //   supports(problem)       whether it computes this problem correctly, given a source that it can read
 //   is_preferred(problem)   whether it is then the quickest
 //   make(problem, machine)  its plan, or nothing if it cannot read this source
-// The general kernels take the rest: `nearest` copies any samples, and `tile` sums any, after a `long_axis`
-// pass for each axis whose windows are too long for it.
+// The general kernels take the rest: `nearest` copies any samples, and `tile` sums any, after a `long_axis` pass for
+// each axis whose windows are too long for it.
 #pragma once
 
 #include <string>
@@ -28,13 +28,11 @@ struct CopyPlan {
   bool channels_inside;
 };
 
-// Each step reads what the one before it wrote. All but the last write to scratch memory, whose address is
-// null here.
+// Each step reads what the one before it wrote. All but the last write to scratch memory, whose address is null here.
 struct Step {
   Problem problem;
   int64_t scratch_bytes;
-  std::variant<CopyPlan, SignalPlan, ShortWindowPlan, WideChannelsPlan, NearestPlan, LongAxisPlan, TilePlan>
-      plan;
+  std::variant<CopyPlan, SignalPlan, ShortWindowPlan, WideChannelsPlan, NearestPlan, LongAxisPlan, TilePlan> plan;
 };
 
 // Only tests and benchmarks change these, while nothing runs. Kernels are named by their kName.
@@ -45,7 +43,6 @@ struct PlannerSettings {
 };
 inline PlannerSettings planner_settings;
 
-std::vector<Step> plan_resize(const Problem& problem, const DeviceInfo& device,
-                              const PlannerSettings& settings);
+std::vector<Step> plan_resize(const Problem& problem, const DeviceInfo& device, const PlannerSettings& settings);
 
 }  // namespace indexops::resize

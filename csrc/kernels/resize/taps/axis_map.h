@@ -1,8 +1,7 @@
-// An axis rule, or its transpose. Kernels see only such maps, so they know neither the mode nor whether they
-// compute a result or a gradient.
+// An axis rule, or its transpose. Kernels see only such maps, so they know neither the mode nor whether they compute a
+// result or a gradient.
 //
-// "Input" and "output" name the sides of the forward map; "source" and "target" those of the map being
-// applied.
+// "Input" and "output" name the sides of the forward map; "source" and "target" those of the map being applied.
 #pragma once
 
 #include <numeric>
@@ -27,8 +26,8 @@ struct AxisMap {
   bool is_identity() const { return rule.filter == Filter::kIdentity; }
   double sources_per_target() const { return static_cast<double>(source_size()) / target_size(); }
 
-  // An upper bound on how many sources the windows of `targets` adjacent targets cover. It costs no scan of
-  // the axis, so a size never seen before is planned as quickly as any other.
+  // An upper bound on how many sources the windows of `targets` adjacent targets cover. It costs no scan of the axis,
+  // so a size never seen before is planned as quickly as any other.
   int span(int targets) const {
     if (is_identity()) return std::min(targets, source_size());
     // By how much the roundings of two coordinates can stretch their distance. Area's are integers.
@@ -48,8 +47,8 @@ struct AxisMap {
     return is_fixed || rule.has_exact_coordinates() ? std::max(taps_without_rounding(0), 1) : span(1);
   }
 
-  // Whether a target is the plain sum of its window, divided by the window's length at the very end. Weights
-  // of 1 / length would not add up to 1, unless every length is a power of two.
+  // Whether a target is the plain sum of its window, divided by the window's length at the very end. Weights of 1 /
+  // length would not add up to 1, unless every length is a power of two.
   bool averages() const {
     if (rule.filter != Filter::kArea || transposed) return false;
     const int taps = max_taps();
@@ -79,8 +78,8 @@ struct AxisMap {
     return static_cast<int>(std::min<double>(std::ceil(extent - slack), source_size()));
   }
 
-  // How many outputs satisfy `holds`, which is true up to some output whose window touches `position`.
-  // Searching the forward windows themselves makes the transpose exact whatever their rounding.
+  // How many outputs satisfy `holds`, which is true up to some output whose window touches `position`. Searching the
+  // forward windows themselves makes the transpose exact whatever their rounding.
   template <class Predicate>
   INDEXOPS_HOST_DEVICE int count_outputs(float position, Predicate holds) const {
     const int64_t last = rule.output_size - 1;

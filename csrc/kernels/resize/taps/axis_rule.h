@@ -1,7 +1,7 @@
 // The one statement of every resize mode: along an axis, which inputs an output reads, and with what weights.
 //
-// Coordinates round exactly as in PyTorch (tests/support/reference.py spells the rules out), because a
-// different rounding picks a different sample.
+// Coordinates round exactly as in PyTorch (tests/support/reference.py spells the rules out), because a different
+// rounding picks a different sample.
 #pragma once
 
 #include <algorithm>
@@ -45,9 +45,7 @@ struct AxisRule {
   int input_size, output_size;
   double step;  // inputs per output, already rounded to the type of the coordinates
 
-  static AxisRule identity(int size) {
-    return {Filter::kIdentity, false, false, Rounding::kFused, size, size, 1.0};
-  }
+  static AxisRule identity(int size) { return {Filter::kIdentity, false, false, Rounding::kFused, size, size, 1.0}; }
 
   // `scale` is the caller's scale factor, or 0 to derive it from the sizes.
   static AxisRule make(Filter filter, bool antialias, bool align_corners, Rounding rounding, int input_size,
@@ -56,8 +54,7 @@ struct AxisRule {
     const bool is_double =
         filter == Filter::kArea || rounding == Rounding::kDouble || rounding == Rounding::kGenericDouble;
     rule.step = is_double ? rule.step_as<double>(scale) : rule.step_as<float>(scale);
-    if (is_overlap(filter))
-      rule.step = 1 / (scale > 0 ? scale : static_cast<double>(output_size) / input_size);
+    if (is_overlap(filter)) rule.step = 1 / (scale > 0 ? scale : static_cast<double>(output_size) / input_size);
     if (rule.picks_one_sample() && rounding == Rounding::kDouble) rule.step *= kJustOverOne;
     return rule;
   }
@@ -103,8 +100,7 @@ struct AxisRule {
     if (filter == Filter::kOverlapGrowing)
       return {clamp_index(static_cast<int64_t>(output * step)), 1 + (share_of_next(output) > 0)};
     if (antialias)
-      return rounding == Rounding::kDouble ? antialias_window<double>(output)
-                                           : antialias_window<float>(output);
+      return rounding == Rounding::kDouble ? antialias_window<double>(output) : antialias_window<float>(output);
     const auto [below, fraction] = split_coordinate(output);
     // A second tap of weight zero would turn an infinite neighbour into NaN.
     if (filter == Filter::kLinear && fraction == 0) return {clamp_index(below), 1};
@@ -112,8 +108,8 @@ struct AxisRule {
     return {first, clamp_index(below + radius(filter)) + 1 - first};
   }
 
-  // The weight of `input` in `taps`, the window of `output`. With antialias it is still to be divided by the
-  // window's total.
+  // The weight of `input` in `taps`, the window of `output`. With antialias it is still to be divided by the window's
+  // total.
   INDEXOPS_HOST_DEVICE double weight(int output, Window taps, int input) const {
     if (picks_one_sample()) return 1;
     if (filter == Filter::kArea) return 1.0 / taps.count;
@@ -136,20 +132,16 @@ struct AxisRule {
     return sum;
   }
 
-  // The inputs in `taps` that lie under `output` itself, and so have the largest weights. There is at least
-  // one.
+  // The inputs in `taps` that lie under `output` itself, and so have the largest weights. There is at least one.
   INDEXOPS_HOST_DEVICE Window core(int output, Window taps) const {
     const int count = widens_with_step() ? std::min(static_cast<int>(stretch<double>()), taps.count) : 1;
     const auto first =
-        static_cast<int64_t>(widens_with_step() ? step * (output + 0.5) : coordinate(output) + 0.5) -
-        count / 2;
-    return {static_cast<int>(std::min<int64_t>(std::max<int64_t>(first, taps.first), taps.end() - count)),
-            count};
+        static_cast<int64_t>(widens_with_step() ? step * (output + 0.5) : coordinate(output) + 0.5) - count / 2;
+    return {static_cast<int>(std::min<int64_t>(std::max<int64_t>(first, taps.first), taps.end() - count)), count};
   }
 
  private:
-  // Keeps a coordinate that is exactly whole from falling just below in double, where it would read the
-  // sample before.
+  // Keeps a coordinate that is exactly whole from falling just below in double, where it would read the sample before.
   static constexpr double kJustOverOne = 1 + 0x1p-51;
 
   template <class Real>
@@ -196,8 +188,8 @@ struct AxisRule {
 
   template <class Real>
   int generic_nearest(int output) const {
-    const double position = filter == Filter::kNearest ? Real(step) * Real(output)
-                                                       : std::max(coordinate_as<Real>(output), Real(0)) + 0.5;
+    const double position =
+        filter == Filter::kNearest ? Real(step) * Real(output) : std::max(coordinate_as<Real>(output), Real(0)) + 0.5;
     return clamp_index(static_cast<int>(static_cast<float>(position)));
   }
 
@@ -210,13 +202,11 @@ struct AxisRule {
   INDEXOPS_HOST_DEVICE Window overlap_window(int output) const {
     constexpr double kSliver = 1e-3;
     const double start = rounded_product<double>(output, step);
-    const int first = clamp_index(static_cast<int64_t>(start)),
-              last = clamp_index(static_cast<int64_t>(start + step));
+    const int first = clamp_index(static_cast<int64_t>(start)), last = clamp_index(static_cast<int64_t>(start + step));
     return between(first + (overlap(output, first) <= kSliver), last + (overlap(output, last) > kSliver));
   }
 
-  // How far the output reaches into the input after its first. OpenCV rounds that to float, and drops its
-  // whole part.
+  // How far the output reaches into the input after its first. OpenCV rounds that to float, and drops its whole part.
   INDEXOPS_HOST_DEVICE double share_of_next(int output) const {
     const double next = std::floor(output * step) + 1, reach = static_cast<float>(output + 1 - next / step);
     const bool is_only_rounding = reach < (output + 1) * 0x1p-48;

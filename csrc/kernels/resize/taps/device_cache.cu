@@ -1,10 +1,9 @@
 // Builds tap tables on the device and keeps them, so that a repeated size costs one launch instead of two.
 //
-// Each stream has a shelf of its own, which it empties when it is full. Stream order makes that safe without
-// a wait: the kernels that read the old tables are ahead of those that write the new ones. A captured graph
-// points at its tables for ever, so graphs share a shelf that is never emptied. A table that finds no room is
-// built in scratch memory. Shelves are not PyTorch's memory, because CUDA graph trees reject allocations that
-// outlive a warm-up run.
+// Each stream has a shelf of its own, which it empties when it is full. Stream order makes that safe without a wait:
+// the kernels that read the old tables are ahead of those that write the new ones. A captured graph points at its
+// tables for ever, so graphs share a shelf that is never emptied. A table that finds no room is built in scratch
+// memory. Shelves are not PyTorch's memory, because CUDA graph trees reject allocations that outlive a warm-up run.
 #include "kernels/resize/taps/device_cache.cuh"
 
 #include <map>
@@ -63,8 +62,7 @@ __global__ void build_tap_tables_kernel(const __grid_constant__ BuildParams<Real
   wait_for_earlier_kernels();
   int64_t block = blockIdx.x;
   const auto* job = params.jobs;
-  for (; block >= job->window_blocks + job->weight_blocks; ++job)
-    block -= job->window_blocks + job->weight_blocks;
+  for (; block >= job->window_blocks + job->weight_blocks; ++job) block -= job->window_blocks + job->weight_blocks;
   const AxisMap map = job->map;
   if (block < job->window_blocks) {
     const int64_t target = block * kBuildThreads + threadIdx.x;

@@ -1,5 +1,5 @@
-// The resize filters. One that is a curve needs only a radius and a response here; axis_rule.h has the
-// windows of the others.
+// The resize filters. One that is a curve needs only a radius and a response here; axis_rule.h has the windows of the
+// others.
 #pragma once
 
 #include <cmath>

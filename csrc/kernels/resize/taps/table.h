@@ -1,5 +1,4 @@
-// The windows and weights of an axis map, written out. Every summing kernel but the signal kernel reads
-// these.
+// The windows and weights of an axis map, written out. Every summing kernel but the signal kernel reads these.
 #pragma once
 
 #include <cstddef>
@@ -8,8 +7,7 @@
 
 namespace indexops::resize {
 
-// Windows longer than this are summed by many threads together, and their device tables are ordered by
-// target.
+// Windows longer than this are summed by many threads together, and their device tables are ordered by target.
 constexpr int kMaxTileTaps = 160;
 
 inline bool is_long(const AxisMap& map) { return map.max_taps() > kMaxTileTaps; }
@@ -20,9 +18,7 @@ inline bool has_short_table(const AxisMap& map) {
 }
 
 // The sources that adjacent targets read between them, given the windows of the first and the last.
-INDEXOPS_HOST_DEVICE Window hull(Window first, Window last) {
-  return {first.first, last.end() - first.first};
-}
+INDEXOPS_HOST_DEVICE Window hull(Window first, Window last) { return {first.first, last.end() - first.first}; }
 
 // Weights are stored in pairs of taps. A window of odd length is padded with a zero.
 template <class Real>
@@ -47,8 +43,7 @@ struct TapTable {
 
   static TapTable at(void* memory, const AxisMap& map, Order order) {
     const bool by_pair = order == Order::kByPair;
-    return {static_cast<Window*>(memory),
-            reinterpret_cast<Pair*>(static_cast<char*>(memory) + window_bytes(map)),
+    return {static_cast<Window*>(memory), reinterpret_cast<Pair*>(static_cast<char*>(memory) + window_bytes(map)),
             by_pair ? map.target_size() : 1, by_pair ? 1 : ceil_div(map.max_taps(), 2), map.averages()};
   }
 

@@ -7,9 +7,9 @@
 
 namespace indexops::resize {
 
-// Up to this length, the weights of a curved or widened window are balanced: they are rounded so that they
-// add up to exactly 1 in any order, and a mask of ones stays ones. Longer windows would lose too many bits
-// that way, so kernels sum them in higher precision instead.
+// Up to this length, the weights of a curved or widened window are balanced: they are rounded so that they add up to
+// exactly 1 in any order, and a mask of ones stays ones. Longer windows would lose too many bits that way, so kernels
+// sum them in higher precision instead.
 constexpr int kMaxBalancedTaps = 192;
 
 // Sums over a window that one thread makes alone.
@@ -28,16 +28,13 @@ class OutputWeights {
       : rule_(rule), output_(output), averages_(averages), window_(rule.window(output)) {
     const auto sum_over_window = [&](auto term) {
       double sum = 0;
-      for (int tap = workers.index; tap < window_.count; tap += workers.count)
-        sum += term(window_.first + tap);
+      for (int tap = workers.index; tap < window_.count; tap += workers.count) sum += term(window_.first + tap);
       return workers.total(sum);
     };
-    const double total =
-        rule.widens_with_step() ? sum_over_window([&](int input) { return exact(input); }) : 1;
+    const double total = rule.widens_with_step() ? sum_over_window([&](int input) { return exact(input); }) : 1;
     if (total == 0) return;
     if (rule.antialias) scale_ = 1 / total;
-    is_balanced_ =
-        (has_negative_lobes(rule.filter) || rule.widens_with_step()) && window_.count <= kMaxBalancedTaps;
+    is_balanced_ = (has_negative_lobes(rule.filter) || rule.widens_with_step()) && window_.count <= kMaxBalancedTaps;
     if (!is_balanced_) return;
     // Without antialias, a widened window is not normalised, and may add up to less.
     shortfall_ = std::rint((rule.antialias || total > 1 - kTotalRounding ? 1 : total) / unit()) -
@@ -59,8 +56,8 @@ class OutputWeights {
     return averages_ ? 1 : rule_.weight(output_, window_, input) * scale_;
   }
 
-  // The spacing of Real just below 1, or above it if negative lobes let a partial sum get there. For double
-  // it is coarser, because the units are counted in double too.
+  // The spacing of Real just below 1, or above it if negative lobes let a partial sum get there. For double it is
+  // coarser, because the units are counted in double too.
   INDEXOPS_HOST_DEVICE double unit() const {
     constexpr double kSpacing = std::numeric_limits<Real>::epsilon() * (std::is_same_v<Real, double> ? 2 : 1);
     return has_negative_lobes(rule_.filter) ? kSpacing : kSpacing / 2;
@@ -85,8 +82,7 @@ class OutputWeights {
   double scale_ = 1, shortfall_ = 0;
 };
 
-// Calls visit(source, weight) for the taps of `target`, without a table. Returns what their sum is to be
-// divided by.
+// Calls visit(source, weight) for the taps of `target`, without a table. Returns what their sum is to be divided by.
 INDEXOPS_CALLS_EITHER_SIDE
 template <class Real, class Visitor>
 INDEXOPS_HOST_DEVICE int for_each_tap(const AxisMap& map, bool averages, int target, Visitor visit) {
@@ -95,8 +91,7 @@ INDEXOPS_HOST_DEVICE int for_each_tap(const AxisMap& map, bool averages, int tar
 #ifdef __CUDA_ARCH__
 #pragma unroll 2
 #endif
-    for (int input = weights.window().first; input < weights.window().end(); ++input)
-      visit(input, weights(input));
+    for (int input = weights.window().first; input < weights.window().end(); ++input) visit(input, weights(input));
     return averages ? weights.window().count : 1;
   }
   for (int output = map.first_reader(target); output < map.rule.output_size; ++output) {

@@ -90,8 +90,7 @@ class GradientBand {
       for (int tap = 0; tap < slices.count; ++tap)
         add_slice(image, label, slices.first + tap, {first_cell, rows.end() - first_cell},
                   tap * slice_pixels - first_row * width_);
-      for (int k = rows.first; k < rows.end(); ++k)
-        store_row(sums_of(k - first_cell), image, label, slice, k);
+      for (int k = rows.first; k < rows.end(); ++k) store_row(sums_of(k - first_cell), image, label, slice, k);
     }
   }
 
@@ -150,15 +149,13 @@ void walk_backward(const Scores& plain, const Slopes& slopes, const Operand& res
   const HostScores<Real> scores(plain);
   const int height = scores.axes[kHeight].source_size(), slices = scores.axes[kDepth].source_size();
   const int64_t bands = ceil_div(height, kBandRows), tasks = scores.batch * slices * bands;
-  cpu::parallel_for(tasks, cpu::grain_for(scores.pixels() / tasks * scores.classes),
-                    [&](int64_t begin, int64_t end) {
-                      GradientBand<Real, Slopes> band(scores, slopes, result);
-                      for (int64_t task = begin; task < end; ++task) {
-                        const int first = task % bands * kBandRows;
-                        band.run(task / bands / slices, task / bands % slices,
-                                 {first, std::min(kBandRows, height - first)});
-                      }
-                    });
+  cpu::parallel_for(tasks, cpu::grain_for(scores.pixels() / tasks * scores.classes), [&](int64_t begin, int64_t end) {
+    GradientBand<Real, Slopes> band(scores, slopes, result);
+    for (int64_t task = begin; task < end; ++task) {
+      const int first = task % bands * kBandRows;
+      band.run(task / bands / slices, task / bands % slices, {first, std::min(kBandRows, height - first)});
+    }
+  });
 }
 
 }  // namespace indexops::resize_reduce

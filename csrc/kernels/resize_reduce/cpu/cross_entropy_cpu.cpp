@@ -20,8 +20,8 @@ int64_t loss_cpu(const Scores& scores, const Criterion& criterion, const LossOut
 }
 
 void gradient_cpu(const Scores& scores, const Criterion& criterion, const LossGradient& gradient) {
-  const bool is_dense = scores.is_dense_with_contiguous_planes(scores.data) &&
-                        scores.is_dense_with_contiguous_planes(gradient.result);
+  const bool is_dense =
+      scores.is_dense_with_contiguous_planes(scores.data) && scores.is_dense_with_contiguous_planes(gradient.result);
   with_sum_type(is_dense ? "dense_loss_gradient_cpu" : "resize_loss_gradient_cpu", scores, [&](auto sum) {
     using Real = decltype(sum);
     with_slopes<Real>(criterion, gradient, [&](const auto& slopes) {

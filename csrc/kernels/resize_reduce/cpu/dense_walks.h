@@ -15,17 +15,15 @@ void for_each_block(const Scores& scores, int block_pixels, MakeWorker make_work
     auto worker = make_worker();
     for (int64_t block = begin; block < end; ++block) {
       const int64_t first = block % image_blocks * block_pixels;
-      worker(block, block / image_blocks, first,
-             static_cast<int>(std::min<int64_t>(block_pixels, pixels - first)));
+      worker(block, block / image_blocks, first, static_cast<int>(std::min<int64_t>(block_pixels, pixels - first)));
     }
   });
 }
 
-// Brings some pixels of one image into block[class * kLanes + lane], and into the scores' copy if they have
-// one.
+// Brings some pixels of one image into block[class * kLanes + lane], and into the scores' copy if they have one.
 template <class T, class Real>
-void gather_block(const Scores& scores, const IndexMap<int64_t>& offsets, int64_t image, int64_t first,
-                  int lanes, Real* block) {
+void gather_block(const Scores& scores, const IndexMap<int64_t>& offsets, int64_t image, int64_t first, int lanes,
+                  Real* block) {
   const int64_t stride = offsets.stride();
   for (int done = 0; done < lanes;) {
     const auto run = offsets.locate(first + done);
@@ -63,11 +61,11 @@ void gather_block(const Scores& scores, const IndexMap<int64_t>& offsets, int64_
 template <class Real, class Reducer>
 Totals walk_dense_forward(const Scores& scores, const Reducer& reducer) {
   const IndexMap<int64_t> offsets = scores.offsets_in_a_plane(scores.data);
-  std::vector<Totals> block_totals(
-      scores.batch * ceil_div(scores.image_pixels(), kLanes));  // so that the order of summation is fixed
+  std::vector<Totals> block_totals(scores.batch *
+                                   ceil_div(scores.image_pixels(), kLanes));  // so that the order of summation is fixed
   for_each_block(scores, kLanes, [&] {
-    return [&, block = std::vector<Real>(size_t{kLanes} * scores.classes)](int64_t index, int64_t image,
-                                                                           int64_t first, int lanes) mutable {
+    return [&, block = std::vector<Real>(size_t{kLanes} * scores.classes)](int64_t index, int64_t image, int64_t first,
+                                                                           int lanes) mutable {
       cpu::with_storage_for<Real>(scores.data.type, [&](auto sample) {
         cpu::vectorized_widely(
             [&] { gather_block<decltype(sample)>(scores, offsets, image, first, lanes, block.data()); });
@@ -81,11 +79,10 @@ Totals walk_dense_forward(const Scores& scores, const Reducer& reducer) {
 }
 
 template <class T, class Real, class Slopes>
-void write_block_gradient(const Scores& scores, const SavedPixels<Real, Slopes>& saved, int64_t image,
-                          int64_t first, int count, const Operand& result) {
+void write_block_gradient(const Scores& scores, const SavedPixels<Real, Slopes>& saved, int64_t image, int64_t first,
+                          int count, const Operand& result) {
   for (int label = 0; label < scores.classes; ++label) {
-    const T* from =
-        static_cast<const T*>(scores.data.data) + scores.data.offset(image, label, 0, 0, 0) + first;
+    const T* from = static_cast<const T*>(scores.data.data) + scores.data.offset(image, label, 0, 0, 0) + first;
     T* to = static_cast<T*>(result.data) + result.offset(image, label, 0, 0, 0) + first;
     saved.for_each_gradient(
         label, 0, count, [=](int i) { return Real(from[i]) * Real(kScoreScale); },
@@ -98,8 +95,7 @@ template <class Real, class Slopes>
 void walk_dense_backward(const Scores& scores, const Slopes& slopes, const Operand& result) {
   constexpr int kBlockPixels = 1024;  // whose saved values stay in the L1 cache
   for_each_block(scores, kBlockPixels, [&] {
-    return [&, saved = SavedPixels<Real, Slopes>(slopes)](int64_t, int64_t image, int64_t first,
-                                                          int count) mutable {
+    return [&, saved = SavedPixels<Real, Slopes>(slopes)](int64_t, int64_t image, int64_t first, int count) mutable {
       saved.clear();
       saved.append(image * scores.image_pixels() + first, count, 1);
       cpu::with_storage_for<Real>(scores.data.type, [&](auto sample) {

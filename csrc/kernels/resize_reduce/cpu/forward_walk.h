@@ -22,8 +22,7 @@ inline Totals sum_of(const std::vector<Totals>& parts) {
   return totals;
 }
 
-// Takes adjacent pixels through the reducer. The score of a class in a lane is score_of(class * kLanes +
-// lane).
+// Takes adjacent pixels through the reducer. The score of a class in a lane is score_of(class * kLanes + lane).
 template <class Reducer, class ScoreOf>
 void reduce_lanes(const Reducer& shared_reducer, int classes, int64_t first_pixel, int lanes,
                   const ScoreOf& shared_score_of, Totals& all_totals) {
@@ -34,8 +33,8 @@ void reduce_lanes(const Reducer& shared_reducer, int classes, int64_t first_pixe
     Totals totals{};
     typename Reducer::template State<kLanes> state;
     for_each_class_group<kClassesAtOnce>(classes, [&](int first, auto count) {
-      reducer.template add<count>(
-          state, lanes, first, [=](int lane, int i) { return score_of(int64_t{first + i} * kLanes + lane); });
+      reducer.template add<count>(state, lanes, first,
+                                  [=](int lane, int i) { return score_of(int64_t{first + i} * kLanes + lane); });
     });
     reducer.close(state, lanes);
     for (int lane = 0; lane < lanes; ++lane) {
@@ -49,8 +48,8 @@ void reduce_lanes(const Reducer& shared_reducer, int classes, int64_t first_pixe
 
 // The given columns of the cells from `begin` to `end`, which count through the whole batch.
 template <class Real, class Reducer>
-void walk_cells(const HostScores<Real>& scores, const Reducer& reducer, Window columns, int64_t begin,
-                int64_t end, Real* upper, Real* lower, Totals* cell_totals) {
+void walk_cells(const HostScores<Real>& scores, const Reducer& reducer, Window columns, int64_t begin, int64_t end,
+                Real* upper, Real* lower, Totals* cell_totals) {
   const int height = scores.axes[kHeight].source_size(), depth = scores.axes[kDepth].target_size();
   for (int64_t index = begin, in_lower = -1; index < end; ++index) {
     const int k = index % height, z = index / height % depth;
@@ -65,8 +64,8 @@ void walk_cells(const HostScores<Real>& scores, const Reducer& reducer, Window c
     in_lower = index + cell.lower - k;
     for (int row = cell.first_row; row < cell.end_row; ++row) {
       with_row_scores(scores.weights(row), upper, lower, [&](auto score_of) {
-        reduce_lanes(reducer, scores.classes, scores.pixel_at(image, z, row, columns.first), columns.count,
-                     score_of, cell_totals[index]);
+        reduce_lanes(reducer, scores.classes, scores.pixel_at(image, z, row, columns.first), columns.count, score_of,
+                     cell_totals[index]);
       });
     }
   }
@@ -78,13 +77,12 @@ Totals walk_forward(const Scores& plain, const Reducer& reducer) {
   const int width = scores.axes[kWidth].target_size();
   const int64_t cells = scores.batch * scores.axes[kDepth].target_size() * scores.axes[kHeight].source_size();
   std::vector<Totals> cell_totals(cells);  // so that the order of summation is fixed
-  cpu::parallel_for(cells, cpu::grain_for(scores.pixels() / cells * scores.classes),
-                    [&](int64_t begin, int64_t end) {
-                      std::vector<Real> upper(size_t{kLanes} * scores.classes), lower(upper.size());
-                      for (int x = 0; x < width; x += kLanes)
-                        walk_cells(scores, reducer, {x, std::min(kLanes, width - x)}, begin, end,
-                                   upper.data(), lower.data(), cell_totals.data());
-                    });
+  cpu::parallel_for(cells, cpu::grain_for(scores.pixels() / cells * scores.classes), [&](int64_t begin, int64_t end) {
+    std::vector<Real> upper(size_t{kLanes} * scores.classes), lower(upper.size());
+    for (int x = 0; x < width; x += kLanes)
+      walk_cells(scores, reducer, {x, std::min(kLanes, width - x)}, begin, end, upper.data(), lower.data(),
+                 cell_totals.data());
+  });
   return sum_of(cell_totals);
 }
 

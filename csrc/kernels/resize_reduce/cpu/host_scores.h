@@ -36,9 +36,9 @@ struct HostScores : Scores {
           return x.weights[0] * Real(kScoreScale) * Real(line[x.first * data.strides[kWidth]]) +
                  x.weights[1] * Real(kScoreScale) * Real(line[x.second * data.strides[kWidth]]);
         };
-        row[i] = (slices.first == slices.second ? in_slice(slices.first)
-                                                : slices.weights[0] * in_slice(slices.first) +
-                                                      slices.weights[1] * in_slice(slices.second));
+        row[i] = (slices.first == slices.second
+                      ? in_slice(slices.first)
+                      : slices.weights[0] * in_slice(slices.first) + slices.weights[1] * in_slice(slices.second));
       }
     });
   }

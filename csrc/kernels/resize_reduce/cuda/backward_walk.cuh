@@ -1,6 +1,6 @@
-// The backward walk on CUDA. A block owns a tile of source pixels for a few classes. Each thread walks down
-// one target column, recomputing the scores and summing their slopes into the two source rows of its cell. A
-// finished row crosses the transposed width taps through shared memory. Nothing is atomic.
+// The backward walk on CUDA. A block owns a tile of source pixels for a few classes. Each thread walks down one target
+// column, recomputing the scores and summing their slopes into the two source rows of its cell. A finished row crosses
+// the transposed width taps through shared memory. Nothing is atomic.
 #pragma once
 
 #include "kernels/common/cuda/launch.cuh"
@@ -71,8 +71,7 @@ class ColumnWalk {
   }
 
   __device__ __forceinline__ void add_cell(const Cell<Real>& cell, int k, Real (&lower_sums)[Classes]) {
-    const int width = p_.scores.axes[kWidth].rule.output_size,
-              height = p_.scores.axes[kHeight].rule.output_size;
+    const int width = p_.scores.axes[kWidth].rule.output_size, height = p_.scores.axes[kHeight].rule.output_size;
     if (!next_address_) {
       next_address_ = p_.slopes.saved + top_pixel_ + int64_t{cell.first_row} * width;
       next_ = *next_address_;
@@ -80,8 +79,7 @@ class ColumnWalk {
     // The threads of a warp between them ask for every class of the next cell's row.
     if (const int own_class = threadIdx.x % Classes;
         k + 2 < p_.scores.axes[kHeight].rule.input_size && own_class < tile_.classes)
-      prefetch(sample_.row(p_.scores, k + 2) +
-               (tile_.first_class + own_class) * p_.scores.data.channel_stride);
+      prefetch(sample_.row(p_.scores, k + 2) + (tile_.first_class + own_class) * p_.scores.data.channel_stride);
     if (loaded_row_ != k) load_row(k);
     Real upper[Classes];
 #pragma unroll
@@ -93,8 +91,8 @@ class ColumnWalk {
       next_address_ += width;
       if (row + 1 < height) next_ = *next_address_;
       if (row + kPrefetchRows < height) prefetch(next_address_ + int64_t{kPrefetchRows - 1} * width);
-      const Real upstream = Slopes::kUniformUpstream ? uniform_upstream_
-                                                     : p_.slopes.upstream(top_pixel_ + int64_t{row} * width);
+      const Real upstream =
+          Slopes::kUniformUpstream ? uniform_upstream_ : p_.slopes.upstream(top_pixel_ + int64_t{row} * width);
       if (!Slopes::counts(saved)) continue;
       const Pack<Real, 2> weights = row_weights(p_.scores.taps[kHeight], row);
       if (lies_on_upper_row(weights)) {
@@ -145,8 +143,8 @@ struct TileMemory {
 // Adds the target columns [first_x, end_x) of slice z, at most one per thread, to the tile's sums.
 template <class T, bool HasDepth, int Classes, class Real, class Slopes>
 __device__ __forceinline__ void add_columns(const BackwardParams<Real, Slopes>& p, const Tile& tile,
-                                            const TileMemory<Real>& memory, int z, Real slice_weight,
-                                            int first_x, int end_x) {
+                                            const TileMemory<Real>& memory, int z, Real slice_weight, int first_x,
+                                            int end_x) {
   using Quad = Pack<Real, 4>;
   const int x = first_x + min(static_cast<int>(threadIdx.x), end_x - first_x - 1), threads = blockDim.x;
   const Window taps = p.scores.taps[kWidth].windows[x];
@@ -187,15 +185,13 @@ __device__ __forceinline__ void add_columns(const BackwardParams<Real, Slopes>& 
 }
 
 template <class T, class Real>
-__device__ __forceinline__ void store_tile(const Operand& result, const Tile& tile,
-                                           const Pack<Real, 4>* sums) {
+__device__ __forceinline__ void store_tile(const Operand& result, const Tile& tile, const Pack<Real, 4>* sums) {
   const SmallDivisor columns(tile.columns.count);
   for (int item = threadIdx.x; item < tile.rows.count * kQuads * tile.columns.count; item += blockDim.x) {
     const auto [column, line] = unravel(item, columns);
     const int first = line % kQuads * 4;
     T* at = static_cast<T*>(result.data) + result.offset(tile.image, tile.first_class + first, tile.slice,
-                                                         tile.rows.first + line / kQuads,
-                                                         tile.columns.first + column);
+                                                         tile.rows.first + line / kQuads, tile.columns.first + column);
     const Pack<Real, 4> total = sums[item];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -220,17 +216,14 @@ __global__ void __launch_bounds__(kMaxThreads, kResidentBackwardBlocks<T, HasDep
   Tile tile;
   const auto [class_tile, column_tile, row_tile, slice, image] =
       unravel(blockIdx.x, p.class_tiles, p.column_tiles, p.row_tiles, p.slices);
-  const auto cut = [](int index, int size, int total) {
-    return Window{index * size, min(size, total - index * size)};
-  };
+  const auto cut = [](int index, int size, int total) { return Window{index * size, min(size, total - index * size)}; };
   tile.first_class = class_tile * kClasses;
   tile.classes = min(kClasses, scores.classes - tile.first_class);
   tile.columns = cut(column_tile, p.tile_columns, scores.axes[kWidth].source_size());
   tile.rows = cut(row_tile, p.tile_rows, scores.axes[kHeight].source_size());
   tile.slice = slice;
   tile.image = image;
-  for (int i = threadIdx.x; i < tile.rows.count * kQuads * tile.columns.count; i += blockDim.x)
-    memory.sums[i] = {};
+  for (int i = threadIdx.x; i < tile.rows.count * kQuads * tile.columns.count; i += blockDim.x) memory.sums[i] = {};
 
   const Window* readers = scores.readers[kWidth].windows;
   const Window slices = scores.readers[kDepth].windows[tile.slice];

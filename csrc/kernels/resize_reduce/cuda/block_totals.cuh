@@ -18,8 +18,7 @@ struct BlockTotals {
   int64_t count;
 
   BlockTotals(int64_t blocks, CudaContext& context) : count(blocks) {
-    if (!std::is_same_v<Totals, NoTotals>)
-      values = static_cast<Totals*>(context.scratch(blocks * sizeof(Totals)));
+    if (!std::is_same_v<Totals, NoTotals>) values = static_cast<Totals*>(context.scratch(blocks * sizeof(Totals)));
   }
 
   // The whole block calls this.

@@ -34,8 +34,8 @@ __device__ __noinline__ void assert_valid_labels(const Criterion criterion, int6
   __syncthreads();
   if (threadIdx.x > 0 || first_bad == pixels) return;
   printf("%scross_entropy: expected labels from 0 to %d or ignore_index %lld, got %lld\n",
-         is_dense ? "" : "interpolate_", criterion.classes - 1,
-         static_cast<long long>(criterion.ignore_index), static_cast<long long>(criterion.labels[first_bad]));
+         is_dense ? "" : "interpolate_", criterion.classes - 1, static_cast<long long>(criterion.ignore_index),
+         static_cast<long long>(criterion.labels[first_bad]));
   assert(is_dense || !"interpolate_cross_entropy: a label is neither a class nor ignore_index");
   assert(!"cross_entropy: a label is neither a class nor ignore_index");
 }
@@ -56,21 +56,18 @@ __global__ void loss_total_kernel(const TotalParams<Real> p) {
 
 }  // namespace
 
-void loss_cuda(const Scores& scores, const Criterion& criterion, const LossOutputs& outputs,
-               CudaContext& context) {
+void loss_cuda(const Scores& scores, const Criterion& criterion, const LossOutputs& outputs, CudaContext& context) {
   const bool is_dense = scores.is_dense();
-  with_score_type(
-      is_dense ? "dense_loss_kernel" : "resize_loss_kernel", scores, [&](auto sample, auto has_depth) {
-        using T = decltype(sample);
-        using Real = RealFor<T>;
-        with_reducer<Real>(criterion, outputs, [&](const auto& reducer) {
-          const auto blocks = is_dense
-                                  ? walk_dense_forward<T>(scores, reducer, context)
-                                  : walk_forward<T, decltype(has_depth)::value>(scores, reducer, context);
-          launch(loss_total_kernel<Real>, {1, kWideThreads}, context.stream,
-                 TotalParams<Real>{blocks, outputs, criterion, scores.pixels(), is_dense});
-        });
-      });
+  with_score_type(is_dense ? "dense_loss_kernel" : "resize_loss_kernel", scores, [&](auto sample, auto has_depth) {
+    using T = decltype(sample);
+    using Real = RealFor<T>;
+    with_reducer<Real>(criterion, outputs, [&](const auto& reducer) {
+      const auto blocks = is_dense ? walk_dense_forward<T>(scores, reducer, context)
+                                   : walk_forward<T, decltype(has_depth)::value>(scores, reducer, context);
+      launch(loss_total_kernel<Real>, {1, kWideThreads}, context.stream,
+             TotalParams<Real>{blocks, outputs, criterion, scores.pixels(), is_dense});
+    });
+  });
 }
 
 }  // namespace indexops::resize_reduce

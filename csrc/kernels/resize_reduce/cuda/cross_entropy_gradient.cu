@@ -6,8 +6,8 @@ namespace indexops::resize_reduce {
 
 void gradient_cuda(const Scores& scores, const Criterion& criterion, const LossGradient& gradient,
                    CudaContext& context) {
-  const bool is_dense = scores.is_dense_with_contiguous_planes(scores.data) &&
-                        scores.is_dense_with_contiguous_planes(gradient.result);
+  const bool is_dense =
+      scores.is_dense_with_contiguous_planes(scores.data) && scores.is_dense_with_contiguous_planes(gradient.result);
   with_score_type(is_dense ? "dense_loss_gradient_kernel" : "resize_loss_gradient_kernel", scores,
                   [&](auto sample, auto has_depth) {
                     using T = decltype(sample);

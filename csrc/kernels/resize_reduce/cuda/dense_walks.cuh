@@ -1,6 +1,6 @@
-// The walks over scores that keep their size. Adjacent threads take adjacent pixels through all classes,
-// which coalesces wherever the classes lie in separate planes. Many classes inside each pixel are transposed
-// in shared memory.
+// The walks over scores that keep their size. Adjacent threads take adjacent pixels through all classes, which
+// coalesces wherever the classes lie in separate planes. Many classes inside each pixel are transposed in shared
+// memory.
 #pragma once
 
 #include "kernels/common/cuda/launch.cuh"
@@ -17,8 +17,7 @@ __device__ __forceinline__ RealFor<T> scaled(T score) {
   return static_cast<RealFor<T>>(score) * RealFor<T>(kScoreScale);
 }
 
-// Threads count through the pixels as if each image had `pitch` of them, so that warps line up with a padded
-// array.
+// Threads count through the pixels as if each image had `pitch` of them, so that warps line up with a padded array.
 struct PixelSlots {
   Divisor<int64_t> pitch;
   int64_t image_pixels, images;
@@ -51,8 +50,7 @@ struct DenseForwardParams {
 template <bool Stages>
 struct DenseForwardShape {
   static constexpr int kThreads = Stages ? 128 : 256;  // staging takes much shared memory per thread
-  static constexpr int kLanes =
-      Stages ? 1 : 2;  // more would cost more occupancy than they add loads in flight
+  static constexpr int kLanes = Stages ? 1 : 2;        // more would cost more occupancy than they add loads in flight
 };
 
 // Of each pixel that a warp stages at once. Shorter pieces would leave the memory's bursts partly used.
@@ -60,8 +58,8 @@ constexpr int kMaxStagedBytes = 128;
 
 // Reads `classes` classes of `pixels` pixels in the order of memory, into stage[pixel * pitch + class].
 template <class T>
-__device__ __forceinline__ void stage_classes(const T* start, int stride, int pixels, int classes,
-                                              Divisor<int> room, T* stage, int pitch) {
+__device__ __forceinline__ void stage_classes(const T* start, int stride, int pixels, int classes, Divisor<int> room,
+                                              T* stage, int pitch) {
   constexpr int kAhead = 16;
 #pragma unroll 1
   for (int batch = threadIdx.x % kWarpSize; batch < pixels * room.value(); batch += kAhead * kWarpSize) {
@@ -116,8 +114,7 @@ __global__ void __launch_bounds__(DenseForwardShape<Stages>::kThreads)
       for (int lane = 0; lane < kLanes; ++lane) {
         if (!p.copy.data || !exists[lane]) continue;
 #pragma unroll
-        for (int i = 0; i < kCount; ++i)
-          copies[lane][(first_class + i) * p.copy.channel_stride] = values[i][lane];
+        for (int i = 0; i < kCount; ++i) copies[lane][(first_class + i) * p.copy.channel_stride] = values[i][lane];
       }
       p.reducer.template add<kCount>(state, kLanes, first_class,
                                      [&](int lane, int i) { return scaled(values[i][lane]); });
@@ -129,8 +126,7 @@ __global__ void __launch_bounds__(DenseForwardShape<Stages>::kThreads)
     T* const stage = SharedMemory().at<T>(0) + (threadIdx.x - own) * pitch;
     // A warp's pixels are consecutive, from its first thread on.
     const int warp_pixels = __popc(__ballot_sync(kWholeWarp, exists[0])), stride = p.pixel_offsets.stride();
-    const T* const start =
-        static_cast<const T*>(p.scores.data) + __shfl_sync(kWholeWarp, pixels[0], 0) * stride;
+    const T* const start = static_cast<const T*>(p.scores.data) + __shfl_sync(kWholeWarp, pixels[0], 0) * stride;
 #pragma unroll 1
     for (int first = 0; first < p.classes; first += p.staged_classes.value()) {
       const int count = min(p.staged_classes.value(), p.classes - first);
@@ -158,8 +154,7 @@ __global__ void __launch_bounds__(DenseForwardShape<Stages>::kThreads)
   p.totals.write(totals);
 }
 
-// Large images start at a new warp, whether or not there is a copy: the order of the totals must not depend
-// on that.
+// Large images start at a new warp, whether or not there is a copy: the order of the totals must not depend on that.
 inline PixelSlots slots_for(const Scores& scores) {
   return {Divisor<int64_t>(scores.padded_image_pixels()), scores.image_pixels(), scores.batch};
 }
@@ -204,8 +199,7 @@ struct DenseBackwardParams {
 };
 
 constexpr int kDenseBackwardThreads = 256;
-constexpr int kResidentDenseBackwardBlocks =
-    3;  // with 4, half precision spills registers and takes twice as long
+constexpr int kResidentDenseBackwardBlocks = 3;  // with 4, half precision spills registers and takes twice as long
 
 // So that a thread has 64 bytes of loads in flight.
 template <class T>
@@ -233,14 +227,12 @@ __global__ void __launch_bounds__(kDenseBackwardThreads, sizeof(T) == 8 ? 1 : kR
   const auto write_classes = [&](int first_class, auto count) {
     constexpr int kCount = decltype(count)::value;
     const auto group = p.slopes.template group<kCount>(first_class);
-    // In unaligned planes, neighbouring warps share sectors. Those reach memory whole only if the warps stay
-    // in step.
+    // In unaligned planes, neighbouring warps share sectors. Those reach memory whole only if the warps stay in step.
     __syncthreads();
     T values[kCount * kLanes];
 #pragma unroll
     for (int i = 0; i < kCount * kLanes; ++i)
-      values[i] =
-          load_readonly<T>(sources[i % kLanes] + (first_class + i / kLanes) * p.scores.channel_stride);
+      values[i] = load_readonly<T>(sources[i % kLanes] + (first_class + i / kLanes) * p.scores.channel_stride);
 #pragma unroll
     for (int i = 0; i < kCount * kLanes; ++i) {
       const int lane = i % kLanes, own_class = i / kLanes;
@@ -255,8 +247,7 @@ __global__ void __launch_bounds__(kDenseBackwardThreads, sizeof(T) == 8 ? 1 : kR
 
 // For scores and results whose planes are contiguous.
 template <class T, class Slopes>
-void walk_dense_backward(const Scores& scores, const Slopes& slopes, const Operand& result,
-                         CudaContext& context) {
+void walk_dense_backward(const Scores& scores, const Slopes& slopes, const Operand& result, CudaContext& context) {
   constexpr int kWantedBlocksPerMultiprocessor = 16;  // with fewer, the classes are divided among blocks too
   const PixelSlots slots = slots_for(scores);
   const int64_t pixel_tiles = ceil_div(slots.count(), kDenseBackwardThreads * kDenseBackwardLanes<T>);
@@ -266,8 +257,7 @@ void walk_dense_backward(const Scores& scores, const Slopes& slopes, const Opera
   const int class_tiles = ceil_div(scores.classes, block_classes);
   const DenseBackwardParams<Slopes> p{
       scores.data, result, slopes, slots, scores.classes, block_classes, Divisor<int>(class_tiles)};
-  launch(dense_backward_kernel<T, Slopes>, {pixel_tiles * class_tiles, kDenseBackwardThreads}, context.stream,
-         p);
+  launch(dense_backward_kernel<T, Slopes>, {pixel_tiles * class_tiles, kDenseBackwardThreads}, context.stream, p);
 }
 
 }  // namespace indexops::resize_reduce

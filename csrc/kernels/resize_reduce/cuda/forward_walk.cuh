@@ -1,5 +1,5 @@
-// The forward walk on CUDA. A thread's lanes are a few rows of one cell at one target column, so that four
-// loads per class serve them all.
+// The forward walk on CUDA. A thread's lanes are a few rows of one cell at one target column, so that four loads per
+// class serve them all.
 #pragma once
 
 #include "kernels/common/cuda/launch.cuh"
@@ -36,8 +36,7 @@ struct Strip {
   Pack<Real, 2> weights[kStripRows];
 
   __device__ Real score(int row, int label) const {
-    return mix_rows<true>(weights[row], sample(upper + label * class_stride),
-                          sample(lower + label * class_stride));
+    return mix_rows<true>(weights[row], sample(upper + label * class_stride), sample(lower + label * class_stride));
   }
 
   template <bool MayLieOnUpper, class Reducer, class State>
@@ -78,8 +77,7 @@ __device__ __forceinline__ auto walk_strips(const ForwardParams<RealFor<T>, Redu
        top += p.cell_threads.value() * kStripRows) {
     // A row past the cell's end repeats the last.
     const int rows = min(kStripRows, cell.end_row - top);
-    Strip<T, HasDepth> strip{sample, sample.row(scores, k), sample.row(scores, cell.lower),
-                             scores.data.channel_stride};
+    Strip<T, HasDepth> strip{sample, sample.row(scores, k), sample.row(scores, cell.lower), scores.data.channel_stride};
 #pragma unroll
     for (int row = 0; row < kStripRows; ++row)
       strip.weights[row] = row_weights(scores.taps[kHeight], top + min(row, rows - 1));

@@ -42,8 +42,7 @@ class ColumnSampler {
   __device__ ColumnSampler(const DeviceScores<Real>& scores, int64_t image, int z, int x) {
     const LinearTaps<Real> columns(scores.taps[kWidth], x), slices(scores.taps[kDepth], z);
     const int64_t* strides = scores.data.strides;
-    start_ = static_cast<const T*>(scores.data.data) +
-             scores.data.offset(image, 0, slices.first, 0, columns.first);
+    start_ = static_cast<const T*>(scores.data.data) + scores.data.offset(image, 0, slices.first, 0, columns.first);
     next_column_ = (columns.second - columns.first) * strides[kWidth];
     next_slice_ = (slices.second - slices.first) * strides[kDepth];
     for (int i = 0; i < 2; ++i) {
@@ -53,13 +52,10 @@ class ColumnSampler {
   }
 
   // Class 0 of a source row.
-  __device__ const T* row(const Scores& scores, int y) const {
-    return start_ + y * scores.data.strides[kHeight];
-  }
+  __device__ const T* row(const Scores& scores, int y) const { return start_ + y * scores.data.strides[kHeight]; }
 
   __device__ Real operator()(const T* at) const {
-    if constexpr (HasDepth)
-      return mix(slice_weights_[0], in_slice(at), slice_weights_[1], in_slice(at + next_slice_));
+    if constexpr (HasDepth) return mix(slice_weights_[0], in_slice(at), slice_weights_[1], in_slice(at + next_slice_));
     return in_slice(at);
   }
 

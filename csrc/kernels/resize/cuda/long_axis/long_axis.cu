@@ -1,6 +1,6 @@
-// Resamples a single axis whose windows are too long for a tile. The threads of a block are split between
-// neighbouring targets and the taps of each, and add their partial sums as a tree, which also keeps a sum
-// over millions of taps accurate.
+// Resamples a single axis whose windows are too long for a tile. The threads of a block are split between neighbouring
+// targets and the taps of each, and add their partial sums as a tree, which also keeps a sum over millions of taps
+// accurate.
 #include "kernels/common/cuda/convert.cuh"
 #include "kernels/common/cuda/launch.cuh"
 #include "kernels/resize/cuda/long_axis/long_axis_plan.h"
@@ -21,8 +21,8 @@ struct LongAxisParams {
 
 // Every `tap_step`-th tap from `first_tap` on, as a compensated sum.
 template <class T, class Real>
-__device__ double sum_taps(const T* source, int64_t stride, const TapTable<Real>& table, int target,
-                           int count, int first_tap, int tap_step) {
+__device__ double sum_taps(const T* source, int64_t stride, const TapTable<Real>& table, int target, int count,
+                           int first_tap, int tap_step) {
   Real sum = 0, lost = 0;
   for (int64_t batch = first_tap; batch < count; batch += kBatch * tap_step) {
     Real part = 0;
@@ -61,10 +61,9 @@ __global__ void resize_long_axis_kernel(const __grid_constant__ LongAxisParams<R
   const Window taps = p.table.windows[target];
   const int64_t stride = plan.dimensions[plan.resampled].source_stride;
   with_storage<Real>(p.source.type, [&](auto sample) {
-    const auto* source =
-        static_cast<const decltype(sample)*>(p.source.data) + source_offset + taps.first * stride;
-    partial_sums[threadIdx.x] = sum_taps(source, stride, p.table, target, active ? taps.count : 0, first_tap,
-                                         kThreads / plan.block_targets);
+    const auto* source = static_cast<const decltype(sample)*>(p.source.data) + source_offset + taps.first * stride;
+    partial_sums[threadIdx.x] =
+        sum_taps(source, stride, p.table, target, active ? taps.count : 0, first_tap, kThreads / plan.block_targets);
   });
   for (int distance = kThreads / 2; distance >= plan.block_targets; distance /= 2) {
     __syncthreads();

@@ -32,12 +32,11 @@ struct LongAxisPlan {
     if (!channels_inside) add_dimension(problem.channels, source.channel_stride, target.channel_stride);
     add_dimension(problem.batch, source.batch_stride, target.batch_stride);
 
-    // Targets whose sources are adjacent go to adjacent threads, so that loads coalesce. Each thread gets a
-    // whole batch of taps.
+    // Targets whose sources are adjacent go to adjacent threads, so that loads coalesce. Each thread gets a whole batch
+    // of taps.
     const int64_t coalesced = std::min<int64_t>(adjacent_targets, kWarpSize);
     const int taps = problem.axes[axis].max_taps();
-    while (block_targets < kThreads &&
-           (block_targets < coalesced || taps < kBatchTaps * kThreads / block_targets))
+    while (block_targets < kThreads && (block_targets < coalesced || taps < kBatchTaps * kThreads / block_targets))
       block_targets *= 2;
     grid = {ceil_div(targets, block_targets), kThreads};
   }

@@ -1,5 +1,5 @@
-// The kernel that copies samples. A thread gathers up to 16 bytes of a target line and walks down a few
-// lines, storing the same registers again for as long as the source row stays the same. It needs no table.
+// The kernel that copies samples. A thread gathers up to 16 bytes of a target line and walks down a few lines, storing
+// the same registers again for as long as the source row stays the same. It needs no table.
 #include "kernels/common/cuda/launch.cuh"
 #include "kernels/common/cuda/memory.cuh"
 #include "kernels/resize/cuda/nearest/nearest_plan.h"
@@ -26,8 +26,7 @@ __device__ __forceinline__ int64_t source_offset(const NearestPlan& plan, int64_
   }
   if (plan.is_joined) {
     const auto [column, y, z] = unravel(x, plan.joined_columns, plan.joined_rows);
-    offset +=
-        plan.joined_height.nearest(y) * strides[kHeight] + plan.joined_depth.nearest(z) * strides[kDepth];
+    offset += plan.joined_height.nearest(y) * strides[kHeight] + plan.joined_depth.nearest(z) * strides[kDepth];
     x = column;
   }
   return offset + plan.width.nearest(x) * strides[kWidth];
@@ -39,8 +38,7 @@ __global__ void resize_nearest_kernel(const __grid_constant__ NearestParams p) {
   wait_for_earlier_kernels();
   constexpr int kWords = NearestPlan::thread_words(sizeof(Word)), kPacks = kWords / Width;
   const NearestPlan& plan = p.plan;
-  const auto [in_line, line_group] =
-      unravel(int64_t{blockIdx.x} * blockDim.x + threadIdx.x, plan.line_threads);
+  const auto [in_line, line_group] = unravel(int64_t{blockIdx.x} * blockDim.x + threadIdx.x, plan.line_threads);
   const int64_t first_word = in_line * Width, pack_step = plan.line_threads.value() * Width;
   const int64_t first_line = line_group * plan.thread_lines;
   if (first_line >= plan.lines) return;
@@ -48,8 +46,7 @@ __global__ void resize_nearest_kernel(const __grid_constant__ NearestParams p) {
   int64_t offsets[kWords];
 #pragma unroll
   for (int i = 0; i < kWords; ++i)
-    offsets[i] =
-        source_offset(plan, min(first_word + i / Width * pack_step + i % Width, plan.line_words - 1));
+    offsets[i] = source_offset(plan, min(first_word + i / Width * pack_step + i % Width, plan.line_words - 1));
 
   const auto [first_row, first_slab] = unravel(first_line, plan.rows);
   int row = first_row, remaining = min(int64_t{plan.thread_lines}, plan.lines - first_line);
@@ -67,8 +64,7 @@ __global__ void resize_nearest_kernel(const __grid_constant__ NearestParams p) {
         loaded_row = source_row;
         const char* line = start + source_row * plan.layout.axis_bytes[kHeight];
 #pragma unroll
-        for (int i = 0; i < kWords; ++i)
-          packs[i / Width].values[i % Width] = load_readonly<Word>(line + offsets[i]);
+        for (int i = 0; i < kWords; ++i) packs[i / Width].values[i % Width] = load_readonly<Word>(line + offsets[i]);
       }
 #pragma unroll
       for (int i = 0; i < kPacks; ++i) {
@@ -83,8 +79,7 @@ __global__ void resize_nearest_kernel(const __grid_constant__ NearestParams p) {
 }  // namespace
 
 void run(const Problem& problem, const NearestPlan& plan, CudaContext& context) {
-  const NearestParams p{static_cast<const char*>(problem.source.data),
-                        static_cast<char*>(problem.target.data), plan};
+  const NearestParams p{static_cast<const char*>(problem.source.data), static_cast<char*>(problem.target.data), plan};
   KernelLog::record("resize_nearest_kernel", plan.store_words * plan.layout.word_bytes);
   with_word(plan.layout.word_bytes, [&](auto word) {
     using Word = decltype(word);

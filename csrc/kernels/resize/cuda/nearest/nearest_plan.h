@@ -6,14 +6,13 @@
 
 namespace indexops::resize {
 
-// For any problem that copies samples. A line is one target row; where rows are too short for a warp to write
-// whole sectors, it is all the rows of a slice, or of a volume.
+// For any problem that copies samples. A line is one target row; where rows are too short for a warp to write whole
+// sectors, it is all the rows of a slice, or of a volume.
 struct NearestPlan {
   static constexpr const char* kName = "nearest";
   static constexpr int kThreads = 128;
 
-  // The words of a line that one thread gathers. More bytes than this would need more registers for their
-  // offsets.
+  // The words of a line that one thread gathers. More bytes than this would need more registers for their offsets.
   static constexpr int thread_words(int word_bytes) { return word_bytes == 1 ? 8 : kPackBytes / word_bytes; }
 
   NearestPlan(const Problem& problem, const Machine& machine)
@@ -33,8 +32,7 @@ struct NearestPlan {
     planes = Divisor<int64_t>(layout.planes);
 
     const int words = thread_words(layout.word_bytes);
-    const int aligned =
-        common_alignment(words, line_words, address_of(problem.target.data) / layout.word_bytes);
+    const int aligned = common_alignment(words, line_words, address_of(problem.target.data) / layout.word_bytes);
     store_words = aligned == words ? words : std::min(aligned, 2);
     line_threads = Divisor<int64_t>(ceil_div(line_words, words));
     thread_lines =

@@ -13,8 +13,7 @@ struct Box {
   int row_bytes, extents[kBoxLevels];
 
   // `start` is in the array's first row, and `first` is the index of the box's.
-  __device__ void place(const BoxLayout& layout, char* start, const int (&first)[kBoxLevels],
-                        unsigned buffer) {
+  __device__ void place(const BoxLayout& layout, char* start, const int (&first)[kBoxLevels], unsigned buffer) {
     global = start + layout.global_offset(first);
     shared = buffer + offset_in_pack(global);
   }
@@ -54,8 +53,7 @@ __device__ __forceinline__ void for_each_span(const BoxLayout& layout, const Box
 
 // Calls visit(offset) for the elements of a span that lie outside its whole packs, `first` to `end`.
 template <class T, class Visitor>
-__device__ __forceinline__ void for_each_loose_element(int first, int end, int bytes, int in_span,
-                                                       Visitor visit) {
+__device__ __forceinline__ void for_each_loose_element(int first, int end, int bytes, int in_span, Visitor visit) {
   const int own = in_span * sizeof(T);
   if (own < min(first, bytes)) visit(own);
   if (max(first, end) + own < bytes) visit(max(first, end) + own);
@@ -71,13 +69,11 @@ __device__ __forceinline__ void start_loading(const BoxLayout& layout, const Box
     if (global + first < begin || global + last > end) {
       if (global + first < begin) first += kPackBytes;
       if (global + last > end) last -= kPackBytes;
-      for_each_loose_element<T>(first, last, bytes, in_span, [&](int offset) {
-        store_shared(shared + offset, load_readonly<T>(global + offset));
-      });
+      for_each_loose_element<T>(first, last, bytes, in_span,
+                                [&](int offset) { store_shared(shared + offset, load_readonly<T>(global + offset)); });
     }
 #pragma unroll 1
-    for (int offset = first + in_span * kPackBytes; offset < last;
-         offset += layout.span_threads.value() * kPackBytes)
+    for (int offset = first + in_span * kPackBytes; offset < last; offset += layout.span_threads.value() * kPackBytes)
       start_copy(shared + offset, global + offset);
   });
 }
@@ -85,11 +81,9 @@ __device__ __forceinline__ void start_loading(const BoxLayout& layout, const Box
 template <class T>
 __device__ __forceinline__ void store_box(const BoxLayout& layout, const Box& box) {
   for_each_span(layout, box, [&](char* global, unsigned shared, int bytes, int in_span) {
-    const int first = -Box::offset_in_pack(global) & (kPackBytes - 1),
-              last = first + ((bytes - first) & -kPackBytes);
+    const int first = -Box::offset_in_pack(global) & (kPackBytes - 1), last = first + ((bytes - first) & -kPackBytes);
 #pragma unroll 1
-    for (int offset = first + in_span * kPackBytes; offset < last;
-         offset += layout.span_threads.value() * kPackBytes)
+    for (int offset = first + in_span * kPackBytes; offset < last; offset += layout.span_threads.value() * kPackBytes)
       store(global + offset, load_shared<uint4>(shared + offset));
     for_each_loose_element<T>(first, last, bytes, in_span,
                               [&](int offset) { store(global + offset, load_shared<T>(shared + offset)); });

@@ -16,8 +16,7 @@ enum BoxLevel { kRows, kSlices, kPlanes, kBoxLevels };
 struct BoxLayout {
   unsigned strides[kBoxLevels];  // in bytes
   int pitches[kBoxLevels];       // the same in shared memory
-  // A span is bytes that move together: one row, or the rows of the inner `joined_levels` if those are
-  // contiguous.
+  // A span is bytes that move together: one row, or the rows of the inner `joined_levels` if those are contiguous.
   int joined_levels = 0;
   Divisor<int> span_rows, span_slices;  // the spans along these levels; 1 at a joined one
   Divisor<int> span_threads;
@@ -27,8 +26,8 @@ struct BoxLayout {
   BoxLayout() = default;
 
   // For boxes of up to `extents`. A gap of up to `max_gap` bytes between rows moves with them.
-  BoxLayout(int row_bytes, std::array<int, kBoxLevels> extents, std::array<int, kBoxLevels> byte_strides,
-            int max_gap, int threads) {
+  BoxLayout(int row_bytes, std::array<int, kBoxLevels> extents, std::array<int, kBoxLevels> byte_strides, int max_gap,
+            int threads) {
     bytes = row_bytes;
     int64_t spans = 1;
     for (int level = 0; level < kBoxLevels; ++level) {
@@ -66,8 +65,7 @@ struct BoxLayout {
   }
 
   INDEXOPS_HOST_DEVICE int shared_offset(const int (&index)[kBoxLevels]) const {
-    return index[kRows] * pitches[kRows] + index[kSlices] * pitches[kSlices] +
-           index[kPlanes] * pitches[kPlanes];
+    return index[kRows] * pitches[kRows] + index[kSlices] * pitches[kSlices] + index[kPlanes] * pitches[kPlanes];
   }
 };
 

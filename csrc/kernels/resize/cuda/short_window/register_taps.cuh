@@ -23,9 +23,8 @@ class ColumnTaps {
   static constexpr int kElements = thread_elements(Taps);
 
   // `elements` count from the tile's `first_column`, and the source in shared memory from `first_source`.
-  __device__ ColumnTaps(const ShortWindowPlan& plan, const TapTable<float>& table,
-                        const int (&elements)[kElements], int first_column, int first_source,
-                        unsigned zero_cell)
+  __device__ ColumnTaps(const ShortWindowPlan& plan, const TapTable<float>& table, const int (&elements)[kElements],
+                        int first_column, int first_source, unsigned zero_cell)
       : zero_cell_(zero_cell) {
 #pragma unroll
     for (int i = 0; i < kElements; ++i) {

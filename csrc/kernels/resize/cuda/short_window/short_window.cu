@@ -1,8 +1,8 @@
-// The kernel for short windows: enlarging, gradients of a shrink, and mild shrinks. A block copies the source
-// of its tile into shared memory as it is. A thread keeps the width taps of a few target columns in registers
-// and walks down the rows: it resamples each source row once, keeps the last few, and combines them into
-// target rows. Target rows that are not aligned are staged in shared memory, so every global access is a wide
-// one. docs/architecture.md has a diagram.
+// The kernel for short windows: enlarging, gradients of a shrink, and mild shrinks. A block copies the source of its
+// tile into shared memory as it is. A thread keeps the width taps of a few target columns in registers and walks down
+// the rows: it resamples each source row once, keeps the last few, and combines them into target rows. Target rows that
+// are not aligned are staged in shared memory, so every global access is a wide one. docs/architecture.md has a
+// diagram.
 #include "kernels/common/cuda/convert.cuh"
 #include "kernels/common/cuda/launch.cuh"
 #include "kernels/common/cuda/memory.cuh"
@@ -61,8 +61,8 @@ struct Tile {
   }
 };
 
-// Calls emit(sums, source rows in them) for the tile's rows from `row` to `end`. resample(offset) gives the
-// thread's share of the source row at that offset in its slice.
+// Calls emit(sums, source rows in them) for the tile's rows from `row` to `end`. resample(offset) gives the thread's
+// share of the source row at that offset in its slice.
 template <int Taps, class Resample, class Emit>
 __device__ __forceinline__ void walk_rows(const ShortWindowPlan& plan, const Tile& tile, int row, int end,
                                           Resample resample, Emit emit) {
@@ -101,8 +101,8 @@ __device__ __forceinline__ void walk_rows(const ShortWindowPlan& plan, const Til
 template <class T, int Taps, bool SumsSlices>
 class SliceSampler {
  public:
-  __device__ SliceSampler(const ShortWindowParams& p, const Tile& tile, const ColumnTaps<T, Taps>& columns,
-                          int plane, int slice)
+  __device__ SliceSampler(const ShortWindowParams& p, const Tile& tile, const ColumnTaps<T, Taps>& columns, int plane,
+                          int slice)
       : columns_(columns) {
     const int (&pitches)[kBoxLevels] = p.plan.source.pitches;
     Window slices{slice, 1};
@@ -139,8 +139,8 @@ class SliceSampler {
 // As many as leave registers for the taps and the ring of rows.
 constexpr int resident_blocks_for(int taps) { return taps <= 2 ? 4 : taps == kMaxRowTaps ? 2 : 3; }
 
-// Direct: a thread's elements are adjacent and go straight to the target. Otherwise they are interleaved with
-// those of the other threads on the row.
+// Direct: a thread's elements are adjacent and go straight to the target. Otherwise they are interleaved with those of
+// the other threads on the row.
 template <class Source, class Target, int Taps, bool Direct, bool SumsSlices>
 __global__ void __launch_bounds__(kMaxShortWindowThreads, resident_blocks_for(Taps))
     resize_short_window_kernel(const __grid_constant__ ShortWindowParams p) {
@@ -153,8 +153,7 @@ __global__ void __launch_bounds__(kMaxShortWindowThreads, resident_blocks_for(Ta
   if (Taps <= kMaxRowTaps && plan.levels[kRows].is_resampled()) {
 #pragma unroll 1
     for (int row = blockDim.x - 1 - threadIdx.x; row < tile.target.extents[kRows]; row += blockDim.x) {
-      const auto taps =
-          RowWindow<Taps>::from_table(p.rows, tile.first[kRows] + row, tile.first_source[kRows]);
+      const auto taps = RowWindow<Taps>::from_table(p.rows, tile.first[kRows] + row, tile.first_source[kRows]);
       taps.store(tile.rows + row * sizeof(taps));
     }
   }
@@ -170,8 +169,8 @@ __global__ void __launch_bounds__(kMaxShortWindowThreads, resident_blocks_for(Ta
     const int wanted = (works ? first_element : 0) + i * (Direct ? 1 : plan.row_threads.value());
     elements[i] = Direct || i == 0 || wanted < tile.elements ? wanted : elements[0];
   }
-  const ColumnTaps<Source, Taps> columns(plan, p.columns, elements, tile.first_column,
-                                         tile.first_source_column, tile.zero_cell);
+  const ColumnTaps<Source, Taps> columns(plan, p.columns, elements, tile.first_column, tile.first_source_column,
+                                         tile.zero_cell);
   finish_copies();
 
   const int slabs = works ? plan.tile_slices.value() * tile.target.extents[kPlanes] : 0;
@@ -200,8 +199,7 @@ __global__ void __launch_bounds__(kMaxShortWindowThreads, resident_blocks_for(Ta
         global += plan.target.strides[kRows];
       } else {
 #pragma unroll
-        for (int i = 0; i < kElements; ++i)
-          store_shared(staged + elements[i] * sizeof(Target), values.values[i]);
+        for (int i = 0; i < kElements; ++i) store_shared(staged + elements[i] * sizeof(Target), values.values[i]);
         staged += plan.target.pitches[kRows];
       }
     });
@@ -217,8 +215,8 @@ using Kernel = void (*)(ShortWindowParams);
 // Searches the compiled instances of these types, which `Index` counts through.
 template <class Source, class Target, int Index = 0>
 Kernel find_kernel(const ShortWindowInstance& wanted) {
-  constexpr ShortWindowInstance kOwn{Index / 4 + 1, kCopies<Source>, !std::is_same_v<Source, Target>,
-                                     Index % 2 == 1, Index % 4 >= 2};
+  constexpr ShortWindowInstance kOwn{Index / 4 + 1, kCopies<Source>, !std::is_same_v<Source, Target>, Index % 2 == 1,
+                                     Index % 4 >= 2};
   if constexpr (kOwn.is_compiled()) {
     if (wanted.taps == kOwn.taps && wanted.sums_slices == kOwn.sums_slices &&
         wanted.stores_direct == kOwn.stores_direct)

@@ -6,13 +6,12 @@ namespace {
 
 // Byte offsets within a tile are 32-bit, which holds up to these.
 constexpr int kMaxLevelSize = 1 << 30, kMaxSourcesPerTarget = 64;
-constexpr int kMaxPixelSpread = 2;  // a source row is copied whole, so at most half of it may be gaps
+constexpr int kMaxPixelSpread = 2;             // a source row is copied whole, so at most half of it may be gaps
 constexpr int kMaxSourceGap = 2 * kPackBytes;  // that is copied along with the rows of a cropped source
-constexpr int kWantedThreads = 128;  // more blocks per multiprocessor overlap their loads and stores better
+constexpr int kWantedThreads = 128;            // more blocks per multiprocessor overlap their loads and stores better
 constexpr int kMaxThreadRows = 64;
-constexpr double kShrinkStep = 0.75;  // of a tile that does not fit; smaller steps would cost planning time
-constexpr double kMaxWholeRow =
-    1.5;  // times the wanted width; cutting such a row would leave two narrow tiles
+constexpr double kShrinkStep = 0.75;      // of a tile that does not fit; smaller steps would cost planning time
+constexpr double kMaxWholeRow = 1.5;      // times the wanted width; cutting such a row would leave two narrow tiles
 constexpr double kMaxWindowShare = 0.75;  // of shared memory
 
 int longest_window(const Problem& problem) {
@@ -34,9 +33,7 @@ int at_least_one(double value) { return std::max<int64_t>(1, std::llround(value)
 
 int room_for_taps(const Problem& problem) {
   const int taps = longest_window(problem);
-  return problem.copies_samples ? 1
-         : taps > kMaxRowTaps   ? std::max(taps, kMaxWidthOnlyTaps)
-                                : std::max(taps, 2);
+  return problem.copies_samples ? 1 : taps > kMaxRowTaps ? std::max(taps, kMaxWidthOnlyTaps) : std::max(taps, 2);
 }
 
 ShortWindowInstance instance_for(const Problem& problem, bool sums_slices, bool stores_direct) {
@@ -128,8 +125,8 @@ class Planner {
   }
 
   RowCut cut_row(int most_elements) const {
-    // Neighbouring tiles both load the halo, so use the widest tile when that is large: with long windows or
-    // wide pixels.
+    // Neighbouring tiles both load the halo, so use the widest tile when that is large: with long windows or wide
+    // pixels.
     constexpr int kColumnsPerHalo = 16;
     const int wanted =
         taps_ > 2 ? most_elements : std::clamp(kColumnsPerHalo * channels_, most_elements / 2, most_elements);
@@ -150,9 +147,8 @@ class Planner {
         row_bytes >= (row_bytes % kSectorBytes == 0 ? kMinSectorAlignedBytes : kMinUnalignedBytes);
     const bool averages = problem_.axes[kHeight].averages();
     // When columns shrink, threads with adjacent elements would meet bank conflicts.
-    return {
-        columns, ceil_div(columns * channels_, elements_),
-        is_aligned && fills_sectors && !averages && taps_ <= kMaxRowTaps && width_.sources_per_target() <= 1};
+    return {columns, ceil_div(columns * channels_, elements_),
+            is_aligned && fills_sectors && !averages && taps_ <= kMaxRowTaps && width_.sources_per_target() <= 1};
   }
 
   const ShortWindowTuning& tuning_for(RowCut row) const {
@@ -167,22 +163,20 @@ class Planner {
       rows *= level.size;
       if (level.axis != kNotResampled) sources *= problem_.axes[level.axis].sources_per_target();
     }
-    const int taps =
-        std::min(taps_ * (outer_[kSlices].axis == kNotResampled ? 1 : 2), ShortWindowTuning::kMaxTaps);
-    const double for_traffic = tuning_for(row).bytes_per_thread[taps - 1] /
-                               (elements_ * (target_element_ + sources * source_element_));
-    const double for_occupancy =
-        rows * width_.target_size() * channels_ / elements_ / machine_.filling_threads();
-    return {std::min(at_least_one(static_cast<double>(kWantedThreads) / row.threads),
-                     kMaxShortWindowThreads / row.threads),
-            at_least_one(std::min<double>({for_traffic, for_occupancy, kMaxThreadRows}))};
+    const int taps = std::min(taps_ * (outer_[kSlices].axis == kNotResampled ? 1 : 2), ShortWindowTuning::kMaxTaps);
+    const double for_traffic =
+        tuning_for(row).bytes_per_thread[taps - 1] / (elements_ * (target_element_ + sources * source_element_));
+    const double for_occupancy = rows * width_.target_size() * channels_ / elements_ / machine_.filling_threads();
+    return {
+        std::min(at_least_one(static_cast<double>(kWantedThreads) / row.threads), kMaxShortWindowThreads / row.threads),
+        at_least_one(std::min<double>({for_traffic, for_occupancy, kMaxThreadRows}))};
   }
 
   // Empty if it does not fit shared memory.
   std::optional<ShortWindowPlan> plan_for(RowCut row, RowBudget budget) const {
     const int height = outer_[kRows].size, depth = outer_[kSlices].size;
-    // Teams on the same rows of different slabs stay in step. Teams in one slab share source rows, which
-    // counts for more when the source is the larger side.
+    // Teams on the same rows of different slabs stay in step. Teams in one slab share source rows, which counts for
+    // more when the source is the larger side.
     const int64_t usable_slabs = problem_.shrinks() ? 1 : depth * outer_[kPlanes].size;
     const double teams_to_cover_slab = static_cast<double>(height) / budget.rows_per_team;
     const int teams_per_slab =
@@ -191,8 +185,7 @@ class Planner {
     const int thread_rows = ceil_div(rows, teams_per_slab), parallel_slabs = budget.teams / teams_per_slab;
     // A team whose slab has too few rows takes several slabs in turn.
     const int slabs = parallel_slabs * at_least_one(static_cast<double>(budget.rows_per_team) / thread_rows);
-    const int slices = even_part(depth, slabs),
-              planes = std::clamp<int64_t>(slabs / depth, 1, outer_[kPlanes].size);
+    const int slices = even_part(depth, slabs), planes = std::clamp<int64_t>(slabs / depth, 1, outer_[kPlanes].size);
 
     ShortWindowPlan plan{};
     plan.tuning = tuning_for(row).name;
@@ -222,10 +215,9 @@ class Planner {
       target_strides[i] = outer.target_stride * target_element_;
       plan.source_bytes += (outer.source_size - 1) * source_strides[i];
     }
-    plan.source = BoxLayout(source_row_bytes(width_.span(row.columns)), sources, source_strides,
-                            kMaxSourceGap, plan.grid.threads);
-    plan.target =
-        BoxLayout(row.columns * channels_ * target_element_, targets, target_strides, 0, plan.grid.threads);
+    plan.source = BoxLayout(source_row_bytes(width_.span(row.columns)), sources, source_strides, kMaxSourceGap,
+                            plan.grid.threads);
+    plan.target = BoxLayout(row.columns * channels_ * target_element_, targets, target_strides, 0, plan.grid.threads);
     const int64_t row_list = plan.levels[kRows].is_resampled() ? (rows + 1) * row_window_bytes(taps_) : 0;
     const int64_t staged = row.stores_direct ? 0 : plan.target.bytes;
     if (plan.source.bytes + kPackBytes + row_list + staged > kMaxSharedBytes) return std::nullopt;
@@ -263,8 +255,7 @@ bool is_quicker_at_shrinking(const Problem& problem) {
   const int64_t element = problem.source.element_bytes, pixel_bytes = problem.pixel_channels() * element;
   if (pixel_bytes % kPackBytes == 0) return false;
   // With one axis to resample both kernels sum in the same order, so a strided source need not be copied.
-  if (height.is_identity() && problem.source.strides[kWidth] * element > kMaxPixelSpread * pixel_bytes)
-    return false;
+  if (height.is_identity() && problem.source.strides[kWidth] * element > kMaxPixelSpread * pixel_bytes) return false;
   const bool rows_are_packs = width.source_size() * pixel_bytes % kPackBytes == 0, is_half = element == 2;
   return longest_window(problem) <= kAlwaysShortTaps ||
          (height.is_identity() ? is_half || !rows_are_packs : is_half && !rows_are_packs);
@@ -285,19 +276,16 @@ bool ShortWindowPlan::supports(const Problem& problem) {
 
 bool ShortWindowPlan::is_preferred(const Problem& problem) {
   if (problem.copies_samples) return is_quicker_at_copying(problem);
-  // A tile that has room for little more than one window loads mostly halo, and one that skips much loads
-  // mostly waste.
+  // A tile that has room for little more than one window loads mostly halo, and one that skips much loads mostly waste.
   const double window_bytes = std::pow(longest_window(problem) + 1, resampled_outer_axes(problem) + 1) *
                               problem.pixel_channels() * problem.source.element_bytes;
-  if (window_bytes > kMaxSharedBytes * kMaxWindowShare || !shrinks_at_most(problem, kMaxWidthOnlyTaps))
-    return false;
+  if (window_bytes > kMaxSharedBytes * kMaxWindowShare || !shrinks_at_most(problem, kMaxWidthOnlyTaps)) return false;
   return !problem.shrinks() || is_quicker_at_shrinking(problem);
 }
 
 std::optional<ShortWindowPlan> ShortWindowPlan::make(const Problem& problem, const Machine& machine) {
   const int64_t channels = problem.pixel_channels();
-  const int64_t pixel_stride =
-      problem.axes[kWidth].source_size() > 1 ? problem.source.strides[kWidth] : channels;
+  const int64_t pixel_stride = problem.axes[kWidth].source_size() > 1 ? problem.source.strides[kWidth] : channels;
   if (pixel_stride > kMaxPixelSpread * channels || (channels > 1 && problem.source.channel_stride != 1))
     return std::nullopt;
   const auto outer = merged_outer_axes(problem);

@@ -14,9 +14,7 @@ constexpr int kNotResampled = -1;
 
 // The elements of a target row that one thread makes: as many as leave room for their taps in registers.
 constexpr int thread_elements(int taps) { return taps <= kMaxRowTaps ? 4 : 2; }
-constexpr int row_window_bytes(int taps) {
-  return round_up(sizeof(Window) + sizeof(float) * taps, kPackBytes);
-}
+constexpr int row_window_bytes(int taps) { return round_up(sizeof(Window) + sizeof(float) * taps, kPackBytes); }
 
 // The template arguments of the kernel, besides the source's type.
 struct ShortWindowInstance {
@@ -26,8 +24,8 @@ struct ShortWindowInstance {
   bool sums_slices;    // as well as rows
   bool stores_direct;  // a thread's elements are adjacent, and skip shared memory
 
-  // The planner and the launcher both go by this. Each instance costs build time, so rare ones are left to
-  // the tile kernel.
+  // The planner and the launcher both go by this. Each instance costs build time, so rare ones are left to the tile
+  // kernel.
   constexpr bool is_compiled() const {
     if (copies) return taps == 1 && !widens && !sums_slices;
     if (widens || sums_slices) return taps == 2;
@@ -42,8 +40,8 @@ struct ShortWindowPlan {
   static bool is_preferred(const Problem& problem);
   static std::optional<ShortWindowPlan> make(const Problem& problem, const Machine& machine);
 
-  // The axes outside the width, after those that are not resampled have been merged or dropped. So the rows
-  // of a 1-D problem are its channels.
+  // The axes outside the width, after those that are not resampled have been merged or dropped. So the rows of a 1-D
+  // problem are its channels.
   struct Level {
     int axis, size, tile;  // the last two of the target
     Divisor<int> tiles;
@@ -59,8 +57,8 @@ struct ShortWindowPlan {
   Divisor<int> column_tiles, channels;
   int source_pixel_bytes;
 
-  // A thread's index unravels to its place in a row, its first slab and its range of `thread_rows` rows. It
-  // then takes every `slabs_at_once`-th slab of the tile.
+  // A thread's index unravels to its place in a row, its first slab and its range of `thread_rows` rows. It then takes
+  // every `slabs_at_once`-th slab of the tile.
   Divisor<int> row_threads, slabs_at_once, tile_slices;
   int thread_rows;
 

@@ -1,5 +1,5 @@
-// The kernel for a few very long rows, as in audio. Their tap table would be larger than the data, so each
-// thread works out the taps of one target column, and applies them to several rows.
+// The kernel for a few very long rows, as in audio. Their tap table would be larger than the data, so each thread works
+// out the taps of one target column, and applies them to several rows.
 #include "kernels/common/cuda/convert.cuh"
 #include "kernels/common/cuda/launch.cuh"
 #include "kernels/common/cuda/memory.cuh"
@@ -68,8 +68,7 @@ void run(const Problem& problem, const SignalPlan& plan, CudaContext& context) {
   KernelLog::record("resize_signal_kernel", p.source.element_bytes, sizeof(float));
   with_storage<float>(p.source.type, [&](auto sample) {
     using T = decltype(sample);
-    launch(plan.thread_rows == 2 ? kernel_for<T, 2>(plan) : kernel_for<T, 4>(plan), plan.grid, context.stream,
-           p);
+    launch(plan.thread_rows == 2 ? kernel_for<T, 2>(plan) : kernel_for<T, 4>(plan), plan.grid, context.stream, p);
   });
 }
 

@@ -27,8 +27,8 @@ __device__ __forceinline__ void prefetch_lines(const TileParams<Real>& p, const 
   }
 }
 
-// A thread's share of a row: Packs accesses of Width elements, interleaved with those of the other
-// threads on the row, so that narrow accesses coalesce.
+// A thread's share of a row: Packs accesses of Width elements, interleaved with those of the other threads on the row,
+// so that narrow accesses coalesce.
 template <class T, int Width, int Packs>
 struct RowShare {
   Pack<T, Width> packs[Packs];
@@ -36,8 +36,7 @@ struct RowShare {
   // `row` points at the first pack, and the others' offsets count from there.
   __device__ void load(const T* row, const int (&offsets)[Packs]) {
 #pragma unroll
-    for (int i = 0; i < Packs; ++i)
-      packs[i] = load_readonly<Pack<T, Width>>(i == 0 ? row : advance(row, offsets[i]));
+    for (int i = 0; i < Packs; ++i) packs[i] = load_readonly<Pack<T, Width>>(i == 0 ? row : advance(row, offsets[i]));
   }
 
   template <class Real>
@@ -71,8 +70,7 @@ __device__ __forceinline__ void add_rows(Real* sums, const T* start, const int (
 template <int RegisterRows, class T, int Width, class Real>
 __device__ __forceinline__ void load_lines(const TileParams<Real>& p, const Tile& tile) {
   constexpr int kMaxPacks = 4;  // each has its offsets in registers
-  constexpr int kElements = std::min(kMaxPacks * Width, widest_source_pack(sizeof(T))),
-                kPacks = kElements / Width;
+  constexpr int kElements = std::min(kMaxPacks * Width, widest_source_pack(sizeof(T))), kPacks = kElements / Width;
   constexpr int kAhead = RegisterRows > 0 || kPacks > 2 ? 2 : 4;
   const int line_threads = ceil_div(tile.loaded_width, kElements), lines = tile.loaded_lines();
   const SmallDivisor threads_per_line(line_threads);
@@ -103,8 +101,8 @@ __device__ __forceinline__ void load_lines(const TileParams<Real>& p, const Tile
 #pragma unroll
         for (int i = 0; i < kElements; ++i) sums[i] = widen<Real>(row.packs[i / Width], i % Width);
       }
-      Real* loaded = tile.shared.at<Real>(p.plan.shared.loaded) +
-                     index / kGroupLines * p.plan.shared.group_pitch + index % kGroupLines;
+      Real* loaded = tile.shared.at<Real>(p.plan.shared.loaded) + index / kGroupLines * p.plan.shared.group_pitch +
+                     index % kGroupLines;
 #pragma unroll
       for (int i = 0; i < kElements; ++i) loaded[cells[i / Width] + i % Width * kColumnPitch] = sums[i];
     }

@@ -1,5 +1,4 @@
-// The parameters of the tile kernel, and what one block works out about its own tile before it moves any
-// data.
+// The parameters of the tile kernel, and what one block works out about its own tile before it moves any data.
 #pragma once
 
 #include "kernels/common/cuda/shared_memory.cuh"
@@ -59,8 +58,7 @@ __device__ __forceinline__ Tile locate_tile(const TileParams<Real>& p) {
   tile.first_source_column = columns.first;
   tile.lead = (static_cast<unsigned>(columns.first) * tile.channels) & (p.plan.source_pack - 1);
   tile.loaded_width = columns.count > 0 ? tile.lead + columns.count * tile.channels : 0;
-  const Window rows =
-      RegisterRows > 0 ? covered_by(p.height, tile.first_row, tile.rows) : Window{0, tile.rows};
+  const Window rows = RegisterRows > 0 ? covered_by(p.height, tile.first_row, tile.rows) : Window{0, tile.rows};
   tile.first_source_row = rows.first;
   tile.loaded_rows = rows.count;
   return tile;
@@ -78,8 +76,8 @@ struct Slab {
 template <class Real>
 __device__ __forceinline__ Slab locate_slab(const TileParams<Real>& p, const Tile& tile, int slab) {
   const int64_t index = tile.first_slab + slab;
-  const auto [slice, plane] = p.plan.target_slices.value() > 1 ? unravel(index, p.plan.target_slices)
-                                                               : std::make_tuple(int64_t{0}, index);
+  const auto [slice, plane] =
+      p.plan.target_slices.value() > 1 ? unravel(index, p.plan.target_slices) : std::make_tuple(int64_t{0}, index);
   const auto [channel, image] = unravel(plane, p.plan.image_planes);
   return {image, channel + tile.first_channel, static_cast<int>(slice)};
 }
@@ -87,8 +85,7 @@ __device__ __forceinline__ Slab locate_slab(const TileParams<Real>& p, const Til
 // The height taps that are summed while loading: none if rows grow.
 template <int RegisterRows, class Real>
 __device__ __forceinline__ Window loaded_rows_of(const TileParams<Real>& p, const Tile& tile, int row) {
-  return RegisterRows == 0 ? window_of(p.height, tile.first_row + row)
-                           : Window{tile.first_source_row + row, 1};
+  return RegisterRows == 0 ? window_of(p.height, tile.first_row + row) : Window{tile.first_source_row + row, 1};
 }
 
 // All the index arithmetic that depends on a line happens here, once, instead of in every thread on the line.
@@ -107,15 +104,14 @@ __device__ __forceinline__ void describe_source_lines(const TileParams<Real>& p,
     const char* start = place.address(p.source, slices.first, rows.first, tile.first_source_column);
     tile.shared.at<SourceLine>(0)[line] = {
         start - tile.lead * p.source.element_bytes,
-        static_cast<uint16_t>(p.plan.shared.source_taps +
-                              list * p.plan.list_taps.value() * sizeof(SourceTap<Real>)),
+        static_cast<uint16_t>(p.plan.shared.source_taps + list * p.plan.list_taps.value() * sizeof(SourceTap<Real>)),
         static_cast<uint16_t>(slices.count * rows.count), static_cast<uint16_t>(shared_taps),
         static_cast<uint16_t>(p.depth.divisor(slices.count) * p.height.divisor(rows.count))};
   }
 }
 
-// The product of a depth and a height weight, as the step between two rounded running totals. Such products
-// add up to exactly 1 if the weights do, which plain products do not.
+// The product of a depth and a height weight, as the step between two rounded running totals. Such products add up to
+// exactly 1 if the weights do, which plain products do not.
 template <class Real>
 __device__ __forceinline__ Real balanced_product(const TileParams<Real>& p, int slice, int slice_tap, int row,
                                                  int row_tap) {
@@ -144,12 +140,10 @@ __device__ __forceinline__ void list_source_taps(const TileParams<Real>& p, cons
     const auto [tap, list] = unravel(item, p.plan.list_taps);
     if constexpr (RegisterRows > 0) {
       const int slice = locate_slab(p, tile, list).slice;
-      if (tap < window_of(p.depth, slice).count)
-        entries[item] = {tap * slice_stride, weight_of(p.depth, slice, tap)};
+      if (tap < window_of(p.depth, slice).count) entries[item] = {tap * slice_stride, weight_of(p.depth, slice, tap)};
     } else if (!has_depth) {
       const int row = tile.first_row + list;
-      if (tap < window_of(p.height, row).count)
-        entries[item] = {tap * row_stride, weight_of(p.height, row, tap)};
+      if (tap < window_of(p.height, row).count) entries[item] = {tap * row_stride, weight_of(p.height, row, tap)};
     } else {
       const auto [own_row, slab] = unravel(list, SmallDivisor(tile.rows));
       const int row = tile.first_row + own_row, slice = locate_slab(p, tile, slab).slice;
@@ -157,9 +151,8 @@ __device__ __forceinline__ void list_source_taps(const TileParams<Real>& p, cons
       if (tap >= rows * window_of(p.depth, slice).count) continue;
       const auto [row_tap, slice_tap] = unravel(tap, SmallDivisor(rows));
       entries[item] = {slice_tap * slice_stride + row_tap * row_stride,
-                       p.balances_products
-                           ? balanced_product(p, slice, slice_tap, row, row_tap)
-                           : weight_of(p.depth, slice, slice_tap) * weight_of(p.height, row, row_tap)};
+                       p.balances_products ? balanced_product(p, slice, slice_tap, row, row_tap)
+                                           : weight_of(p.depth, slice, slice_tap) * weight_of(p.height, row, row_tap)};
     }
   }
 }
@@ -175,8 +168,7 @@ __device__ __forceinline__ void describe_target_lines(const TileParams<Real>& p,
         place.address(p.target, place.slice, tile.first_row + row, tile.first_column);
     if constexpr (RegisterRows > 0) {
       const Window rows = window_of(p.height, tile.first_row + row);
-      RowTaps<Real, RegisterRows> taps{
-          {slab * tile.loaded_rows + rows.first - tile.first_source_row, rows.count}, {}};
+      RowTaps<Real, RegisterRows> taps{{slab * tile.loaded_rows + rows.first - tile.first_source_row, rows.count}, {}};
 #pragma unroll
       for (int tap = 0; tap < RegisterRows; tap += 2) {
         if (tap >= rows.count) break;
@@ -198,8 +190,7 @@ class RowOffsets {
   __device__ int operator()(int index) const {
     if (flat_) return index;
     const auto [channel, column] = unravel(index, SmallDivisor(channels_));
-    return column * static_cast<int>(operand_.strides[kWidth]) +
-           channel * static_cast<int>(operand_.channel_stride);
+    return column * static_cast<int>(operand_.strides[kWidth]) + channel * static_cast<int>(operand_.channel_stride);
   }
 
  private:

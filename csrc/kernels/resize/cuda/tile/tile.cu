@@ -4,10 +4,9 @@
 //   2. resample_width  the width taps, a scalar gather from shared memory
 //   3. combine_rows    if rows grow, the height taps, from registers into wide stores
 //
-// So the gather, the costly step, always line_groups on the side with fewer rows. Each target has one writer
-// and a fixed order of summation. Step 1 depends on the source type alone and the stores on the target type
-// alone, so each branches on its type once per block, and one kernel serves every pair of types.
-// docs/architecture.md has a diagram.
+// So the gather, the costly step, always line_groups on the side with fewer rows. Each target has one writer and a
+// fixed order of summation. Step 1 depends on the source type alone and the stores on the target type alone, so each
+// branches on its type once per block, and one kernel serves every pair of types. docs/architecture.md has a diagram.
 #include "kernels/common/cuda/convert.cuh"
 #include "kernels/common/cuda/launch.cuh"
 #include "kernels/common/cuda/memory.cuh"
@@ -21,8 +20,8 @@ namespace {
 
 // Calls emit(column, channel, first line, sums) for every element of the tile's row and every group of lines.
 template <class Real, class Emit>
-__device__ __forceinline__ void resample_width(const TileParams<Real>& p, const Tile& tile,
-                                               bool columns_first, Emit emit) {
+__device__ __forceinline__ void resample_width(const TileParams<Real>& p, const Tile& tile, bool columns_first,
+                                               Emit emit) {
   const int width = tile.target_width(), lines = tile.loaded_lines();
   const SmallDivisor elements_per_line(width), fastest(columns_first ? tile.columns : tile.channels);
   const int group_step = max(1, elements_per_line.divide(blockDim.x));
@@ -76,11 +75,10 @@ __device__ __forceinline__ void resample_into_target(const TileParams<Real>& p, 
   const int lines = tile.target_lines();
   const bool columns_first = p.target.strides[kWidth] == 1;
   resample_width(p, tile, columns_first, [&](int column, int channel, int first_line, const Real* sums) {
-    const int offset = column * static_cast<int>(p.target.strides[kWidth]) +
-                       channel * static_cast<int>(p.target.channel_stride);
+    const int offset =
+        column * static_cast<int>(p.target.strides[kWidth]) + channel * static_cast<int>(p.target.channel_stride);
     using Starts = Pack<T*, kGroupLines>;
-    const Starts starts =
-        *reinterpret_cast<const Starts*>(tile.shared.at<T*>(p.plan.shared.target_lines) + first_line);
+    const Starts starts = *reinterpret_cast<const Starts*>(tile.shared.at<T*>(p.plan.shared.target_lines) + first_line);
 #pragma unroll
     for (int line = 0; line < kGroupLines; ++line) {
       if (first_line + line < lines) store_sums<1>(advance(starts.values[line], offset), sums + line);
@@ -92,8 +90,7 @@ template <class Real>
 __device__ __forceinline__ void resample_into_shared(const TileParams<Real>& p, const Tile& tile) {
   const int pitch = p.plan.shared.resampled_pitch;
   resample_width(p, tile, false, [&](int column, int channel, int first_line, const Real* sums) {
-    Real* cell =
-        tile.shared.at<Real>(p.plan.shared.resampled) + first_line * pitch + column * tile.channels + channel;
+    Real* cell = tile.shared.at<Real>(p.plan.shared.resampled) + first_line * pitch + column * tile.channels + channel;
 #pragma unroll
     for (int line = 0; line < kGroupLines; ++line) cell[line * pitch] = sums[line];
   });
@@ -104,8 +101,7 @@ template <int RegisterRows, class T, int Width, class Real>
 __device__ __forceinline__ void combine_rows(const TileParams<Real>& p, const Tile& tile) {
   constexpr int kElements = sizeof(Real) == 8 || Width == 1 ? 4 : 8, kPacks = kElements / Width;
   using Sums = Pack<Real, Width>;
-  const int width = tile.target_width(), line_threads = ceil_div(width, kElements),
-            lines = tile.target_lines();
+  const int width = tile.target_width(), line_threads = ceil_div(width, kElements), lines = tile.target_lines();
   const int pitch = p.plan.shared.resampled_pitch;
   const SmallDivisor threads_per_line(line_threads);
   const int line_groups = max(1, threads_per_line.divide(blockDim.x)),
@@ -139,8 +135,7 @@ __device__ __forceinline__ void combine_rows(const TileParams<Real>& p, const Ti
             kept[i / kPacks][i % kPacks] = read(kept_lines.first + i / kPacks, i % kPacks);
         } else {
 #pragma unroll
-          for (int i = 0; i < RegisterRows * kPacks;
-               ++i) {  // unused taps hold zeros, so that no NaN leaks in
+          for (int i = 0; i < RegisterRows * kPacks; ++i) {  // unused taps hold zeros, so that no NaN leaks in
             kept[i / kPacks][i % kPacks] =
                 i / kPacks < kept_lines.count ? read(kept_lines.first + i / kPacks, i % kPacks) : Sums{};
           }
@@ -150,13 +145,11 @@ __device__ __forceinline__ void combine_rows(const TileParams<Real>& p, const Ti
 #pragma unroll
       for (int tap = 0; tap < RegisterRows; ++tap) {
 #pragma unroll
-        for (int i = 0; i < kElements; ++i)
-          sums[i] += taps.weights[tap] * kept[tap][i / Width].values[i % Width];
+        for (int i = 0; i < kElements; ++i) sums[i] += taps.weights[tap] * kept[tap][i / Width].values[i % Width];
       }
 #pragma unroll 1
       for (int tap = RegisterRows; tap < taps.lines.count; ++tap) {
-        const Real weight =
-            weight_of(p.height, tile.first_row + SmallDivisor(tile.rows).remainder(line), tap);
+        const Real weight = weight_of(p.height, tile.first_row + SmallDivisor(tile.rows).remainder(line), tap);
 #pragma unroll
         for (int pack = 0; pack < kPacks; ++pack) {
           const Sums values = read(taps.lines.first + tap, pack);

@@ -26,13 +26,10 @@ constexpr int kWantedBlocksPerMultiprocessor = 8;  // two waves, so that the las
 constexpr int kScarceBlocksPerMultiprocessor = 2;
 constexpr int kMinReadsPerThread = 64;  // but not if a thread would have too little to do
 
-constexpr double kMaxShrinkStep =
-    0.875;  // of the lines of a tile that does not fit, so that the search ends soon
+constexpr double kMaxShrinkStep = 0.875;  // of the lines of a tile that does not fit, so that the search ends soon
 
 // Sources read per target: a shrink without antialias skips some.
-double reads_per_target(const AxisMap& map) {
-  return std::min<double>(map.sources_per_target(), map.usual_taps());
-}
+double reads_per_target(const AxisMap& map) { return std::min<double>(map.sources_per_target(), map.usual_taps()); }
 
 // Combining rows last, from registers, pays if it ends in wide stores or spares many width taps.
 bool keeps_rows_in_registers(const Problem& problem) {
@@ -41,8 +38,7 @@ bool keeps_rows_in_registers(const Problem& problem) {
   const bool stores_packs = problem.axes[kWidth].target_size() * channels % kStoreElements == 0 &&
                             (channels <= kMaxWholeChannels || channels % kStoreElements == 0);
   const double growth = 1 / problem.axes[kHeight].sources_per_target();
-  return growth > kMinGrowth &&
-         (stores_packs || growth * problem.axes[kWidth].usual_taps() >= kMinSparedTaps);
+  return growth > kMinGrowth && (stores_packs || growth * problem.axes[kWidth].usual_taps() >= kMinSparedTaps);
 }
 
 TileRegime regime_of(const Problem& problem) {
@@ -51,8 +47,7 @@ TileRegime regime_of(const Problem& problem) {
   const AxisMap& height = problem.axes[kHeight];
   if (keeps_rows_in_registers(problem)) return kGrowingRows;
   if (height.usual_taps() < kMinSharedReads * height.sources_per_target()) return kSeparateRows;
-  return problem.axes[kDepth].usual_taps() * height.usual_taps() >= kMinManyTaps ? kManySharedRows
-                                                                                 : kFewSharedRows;
+  return problem.axes[kDepth].usual_taps() * height.usual_taps() >= kMinManyTaps ? kManySharedRows : kFewSharedRows;
 }
 
 const TileTuning& tuning_for(const Problem& problem, const Tuning& tuning) {
@@ -92,8 +87,7 @@ class Planner {
     for (int64_t lines = shape.slabs * shape.rows;;) {
       const int bytes = shared_layout(shape).total;
       if (bytes > preferred_bytes && lines > 1 && loaded_lines(shape) > kGroupLines) {
-        lines =
-            std::max<int64_t>(1, std::min<int64_t>(lines * kMaxShrinkStep, lines * preferred_bytes / bytes));
+        lines = std::max<int64_t>(1, std::min<int64_t>(lines * kMaxShrinkStep, lines * preferred_bytes / bytes));
         shape = with_lines(shape, lines);
       } else if (bytes > kMaxSharedBytes) {
         shape = halved(shape);
@@ -120,9 +114,8 @@ class Planner {
     const double step = width_.sources_per_target(), halo = std::max(0.0, width_.usual_taps() - step) / step;
     const double columns = std::max(tuning_.row_elements / (channels * std::max(step, 1.0)),
                                     kColumnsPerHalo * std::min(halo, 1 / std::min(step, 1.0)));
-    return with_columns(
-        {1, 1, 1, channels},
-        std::clamp<int64_t>(std::min<double>(columns, kMaxRowElements / channels), 1, width_.target_size()));
+    return with_columns({1, 1, 1, channels}, std::clamp<int64_t>(std::min<double>(columns, kMaxRowElements / channels),
+                                                                 1, width_.target_size()));
   }
 
   // Tiles start on a sector boundary where that costs little, and on a pack boundary if they can.
@@ -131,28 +124,24 @@ class Planner {
     const int sector = kSectorElements / std::gcd(shape.channels, kSectorElements);
     const int pack = kStoreElements / std::gcd(shape.channels, kStoreElements);
     const int multiple = most >= 2 * sector ? sector : most >= pack ? pack : 1;
-    shape.columns =
-        std::min<int64_t>(round_up(even_part(width_.target_size(), most), multiple), width_.target_size());
+    shape.columns = std::min<int64_t>(round_up(even_part(width_.target_size(), most), multiple), width_.target_size());
     return shape;
   }
 
   // Source elements per target element.
-  double reads() const {
-    return width_.sources_per_target() * reads_per_target(height_) * reads_per_target(depth_);
-  }
+  double reads() const { return width_.sources_per_target() * reads_per_target(height_) * reads_per_target(depth_); }
 
   int64_t tiles_in_a_row(TileShape shape) const {
     return ceil_div(width_.target_size(), shape.columns) * ceil_div(pixel_channels_, shape.channels);
   }
 
   int64_t blocks(TileShape shape) const {
-    return ceil_div(slabs_, shape.slabs) * ceil_div(height_.target_size(), shape.rows) *
-           tiles_in_a_row(shape);
+    return ceil_div(slabs_, shape.slabs) * ceil_div(height_.target_size(), shape.rows) * tiles_in_a_row(shape);
   }
 
   int64_t wanted_lines(TileShape row) const {
-    const double line_bytes = row.columns * row.channels *
-                              (problem_.target.element_bytes + reads() * problem_.source.element_bytes);
+    const double line_bytes =
+        row.columns * row.channels * (problem_.target.element_bytes + reads() * problem_.source.element_bytes);
     const double for_traffic = tuning_.threads * tuning_.bytes_per_thread / line_bytes;
     const double for_occupancy = static_cast<double>(tiles_in_a_row(row)) * slabs_ * height_.target_size() /
                                  (kWantedBlocksPerMultiprocessor * multiprocessors_);
@@ -180,10 +169,8 @@ class Planner {
 
   // Halves the tile while there are too few blocks to fill the GPU, as with few targets and long windows.
   TileShape spread_over_the_card(TileShape shape) const {
-    while (blocks(shape) < kScarceBlocksPerMultiprocessor * multiprocessors_ &&
-           shape.slabs * shape.rows > 1 &&
-           reads() * shape.slabs * shape.rows * shape.columns * shape.channels >
-               kMinReadsPerThread * tuning_.threads) {
+    while (blocks(shape) < kScarceBlocksPerMultiprocessor * multiprocessors_ && shape.slabs * shape.rows > 1 &&
+           reads() * shape.slabs * shape.rows * shape.columns * shape.channels > kMinReadsPerThread * tuning_.threads) {
       int& lines = shape.slabs > 1 ? shape.slabs : shape.rows;
       lines = ceil_div(lines, 2);
     }
@@ -192,8 +179,8 @@ class Planner {
 
   TileShape halved(TileShape shape) const {
     if (shape.channels > kMinCutChannels || (shape.columns == 1 && shape.channels > 1)) {
-      shape.channels = shape.channels > 2 * kChannelMultiple ? round_up(shape.channels / 2, kChannelMultiple)
-                                                             : shape.channels / 2;
+      shape.channels =
+          shape.channels > 2 * kChannelMultiple ? round_up(shape.channels / 2, kChannelMultiple) : shape.channels / 2;
     } else if (shape.columns > 1) {
       const int aligned = with_columns(shape, shape.columns / 2).columns;
       shape.columns = aligned < shape.columns ? aligned : shape.columns / 2;
@@ -217,12 +204,10 @@ class Planner {
 
   // The widest pack, up to `limit`, that is aligned in every row and never crosses a gap or the row's end.
   int aligned_pack(const Operand& operand, TileShape shape, int columns, int limit) const {
-    const int pack =
-        common_alignment(limit, address_of(operand.data) / operand.element_bytes, operand.batch_stride,
-                         operand.strides[kDepth], operand.strides[kHeight]);
+    const int pack = common_alignment(limit, address_of(operand.data) / operand.element_bytes, operand.batch_stride,
+                                      operand.strides[kDepth], operand.strides[kHeight]);
     if (is_flat(operand, shape))
-      return common_alignment(pack, int64_t{columns} * shape.channels,
-                              channels_inside_ ? 0 : operand.channel_stride);
+      return common_alignment(pack, int64_t{columns} * shape.channels, channels_inside_ ? 0 : operand.channel_stride);
     if (!channels_inside_ || operand.channel_stride != 1) return 1;
     return common_alignment(pack, problem_.channels, shape.channels, operand.strides[kWidth]);
   }
@@ -235,8 +220,7 @@ class Planner {
 
   int target_pack(TileShape shape) const {
     const int columns = width_.target_size();
-    const int pack =
-        aligned_pack(problem_.target, shape, columns, widest_target_pack(problem_.target.element_bytes));
+    const int pack = aligned_pack(problem_.target, shape, columns, widest_target_pack(problem_.target.element_bytes));
     return common_alignment(pack, shape.columns == columns ? 0 : shape.columns * shape.channels);
   }
 
@@ -263,8 +247,7 @@ class Planner {
     const int64_t lists = depth_.is_identity() ? (register_rows_ ? 0 : shape.rows)
                           : register_rows_     ? shape.slabs
                                                : target_lines;
-    shared.source_taps =
-        take((lists * list_taps_ + 2) * sizeof(SourceTap<Real>));  // they are read four at a time
+    shared.source_taps = take((lists * list_taps_ + 2) * sizeof(SourceTap<Real>));  // they are read four at a time
     shared.target_lines = take(round_up(target_lines, kGroupLines) * sizeof(void*));
     if (register_rows_) {
       shared.row_taps = take(target_lines * row_taps_bytes<Real>(register_rows_));
@@ -289,8 +272,7 @@ class Planner {
     plan.target_is_flat = is_flat(problem_.target, shape);
     plan.source_pack = source_pack(shape);
     plan.target_pack = target_pack(shape);
-    const bool reads_adjacent_elements =
-        plan.source_is_flat || (channels_inside_ && source.channel_stride == 1);
+    const bool reads_adjacent_elements = plan.source_is_flat || (channels_inside_ && source.channel_stride == 1);
     plan.prefetch_step = reads_adjacent_elements ? tuning_.prefetch_bytes / source.element_bytes : 0;
     plan.list_taps = Divisor<int>(list_taps_);
     plan.pixel_channels = pixel_channels_;
@@ -323,8 +305,6 @@ bool TilePlan::supports(const Problem& problem, Axis axis) {
   return (taps - 1) * stride <= kMaxRowOffset;
 }
 
-TilePlan TilePlan::make(const Problem& problem, const Machine& machine) {
-  return Planner(problem, machine).plan();
-}
+TilePlan TilePlan::make(const Problem& problem, const Machine& machine) { return Planner(problem, machine).plan(); }
 
 }  // namespace indexops::resize

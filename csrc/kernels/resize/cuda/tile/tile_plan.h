@@ -10,17 +10,15 @@ namespace indexops::resize {
 
 // Lines cross the width taps in groups, so that each weight is loaded once for several of them.
 constexpr int kGroupLines = 8;
-// The loaded lines are stored as [group][column][line]. An odd pitch and one spare column in 32 avoid bank
-// conflicts in both the strided stores and the strided loads.
+// The loaded lines are stored as [group][column][line]. An odd pitch and one spare column in 32 avoid bank conflicts in
+// both the strided stores and the strided loads.
 constexpr int kColumnPitch = kGroupLines + 1;
 INDEXOPS_HOST_DEVICE constexpr int skewed(int column) { return (column + (column >> 5)) * kColumnPitch; }
 
 constexpr int kMaxTileThreads = 256;
 
 // The vector widths, in elements, for which the kernel has code. Each also has code for a width of 1.
-constexpr int widest_source_pack(int element_bytes) {
-  return element_bytes <= 2 ? 8 : kPackBytes / element_bytes;
-}
+constexpr int widest_source_pack(int element_bytes) { return element_bytes <= 2 ? 8 : kPackBytes / element_bytes; }
 constexpr int narrower_source_pack(int element_bytes) { return element_bytes <= 2 ? 2 : 1; }
 constexpr int widest_target_pack(int element_bytes) { return element_bytes == 8 ? 2 : 4; }
 

@@ -1,7 +1,7 @@
-// The kernel for half-precision pixels of many channels that shrink a little. Every tap is then a wide load,
-// so there is no gather for shared memory to serve, and the tile kernel's steps would cost more instructions
-// than 2-byte elements can pay for. A thread sums two packs of one target pixel; a block covers a patch of
-// pixels, whose windows overlap in the L1 cache.
+// The kernel for half-precision pixels of many channels that shrink a little. Every tap is then a wide load, so there
+// is no gather for shared memory to serve, and the tile kernel's steps would cost more instructions than 2-byte
+// elements can pay for. A thread sums two packs of one target pixel; a block covers a patch of pixels, whose windows
+// overlap in the L1 cache.
 #include "kernels/common/cuda/convert.cuh"
 #include "kernels/common/cuda/launch.cuh"
 #include "kernels/common/cuda/memory.cuh"
@@ -33,16 +33,14 @@ __global__ void __launch_bounds__(kMaxThreads, resident_blocks(kResidentBlocks, 
       unravel(blockIdx.x, plan.channel_patches, plan.column_patches, plan.row_patches);
   const auto [own_pack, own_column, own_row] = unravel(threadIdx.x, plan.pixel_threads, plan.patch_columns);
   const int pixel_threads = plan.pixel_threads.value(), pack = channel_patch * 2 * pixel_threads + own_pack;
-  const int x = column_patch * plan.patch_columns.value() + own_column,
-            y = row_patch * plan.patch_rows + own_row;
+  const int x = column_patch * plan.patch_columns.value() + own_column, y = row_patch * plan.patch_rows + own_row;
   if (pack >= plan.packs || x >= p.columns || y >= p.rows) return;
   // Past the pixel's end, the second pack repeats the first.
   const int second = pack + pixel_threads < plan.packs ? pixel_threads * kPixelPack : 0;
   const Window rows = window_of(p.height, y), columns = window_of(p.width, x);
   const int row_stride = p.source.strides[kHeight], pixel_stride = p.source.strides[kWidth];
   const T* start = static_cast<const T*>(p.source.data) + image * p.source.batch_stride +
-                   int64_t{rows.first} * row_stride + int64_t{columns.first} * pixel_stride +
-                   pack * kPixelPack;
+                   int64_t{rows.first} * row_stride + int64_t{columns.first} * pixel_stride + pack * kPixelPack;
   float sums[2 * kPixelPack] = {};
 #pragma unroll 1
   for (int row = 0; row < rows.count; ++row) {
@@ -63,8 +61,7 @@ __global__ void __launch_bounds__(kMaxThreads, resident_blocks(kResidentBlocks, 
         if (tap && !has_pair) break;
 #pragma unroll
         for (int i = 0; i < 2 * kPixelPack; ++i) {
-          sums[i] +=
-              row_weight * weights.weights[tap] * widen<float>(loaded[tap][i / kPixelPack], i % kPixelPack);
+          sums[i] += row_weight * weights.weights[tap] * widen<float>(loaded[tap][i / kPixelPack], i % kPixelPack);
         }
       }
     }
@@ -83,12 +80,11 @@ __global__ void __launch_bounds__(kMaxThreads, resident_blocks(kResidentBlocks, 
 void run(const Problem& problem, const WideChannelsPlan& plan, CudaContext& context) {
   const auto tables = device_tables<float>(problem.axes, context);
   const int rows = problem.axes[kHeight].target_size(), columns = problem.axes[kWidth].target_size();
-  const WideChannelsParams p{
-      problem.source, problem.target, tables[kHeight], tables[kWidth], rows, columns, plan};
+  const WideChannelsParams p{problem.source, problem.target, tables[kHeight], tables[kWidth], rows, columns, plan};
   const bool is_half = problem.source.type == ElementType::kHalf;
   KernelLog::record("resize_wide_channels_kernel", kPackBytes, sizeof(float));
-  launch(is_half ? resize_wide_channels_kernel<__half> : resize_wide_channels_kernel<__nv_bfloat16>,
-         plan.grid, context.stream, p);
+  launch(is_half ? resize_wide_channels_kernel<__half> : resize_wide_channels_kernel<__nv_bfloat16>, plan.grid,
+         context.stream, p);
 }
 
 }  // namespace indexops::resize

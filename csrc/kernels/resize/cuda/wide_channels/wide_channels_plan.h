@@ -18,8 +18,8 @@ struct WideChannelsPlan {
     const bool is_half = problem.source.element_bytes == 2 && problem.target.type == problem.source.type;
     const bool has_packs =
         problem.pixel_channels() % kPackChannels == 0 && address_of(problem.target.data) % kPackBytes == 0;
-    return !problem.copies_samples && is_half && has_packs && problem.lacks(kDepth) &&
-           has_short_table(height) && has_short_table(width) && problem.channels <= kMaxPixelStride &&
+    return !problem.copies_samples && is_half && has_packs && problem.lacks(kDepth) && has_short_table(height) &&
+           has_short_table(width) && problem.channels <= kMaxPixelStride &&
            problem.channels * width.source_size() * height.max_taps() <= kMaxRowOffset;
   }
 
@@ -32,8 +32,7 @@ struct WideChannelsPlan {
     const AxisMap &height = problem.axes[kHeight], &width = problem.axes[kWidth];
     const double sources = height.sources_per_target() * width.sources_per_target();
     return problem.channels >= kThreadPacks * kPackChannels && sources >= kMinSourcesPerTarget &&
-           height.usual_taps() * width.usual_taps() <=
-               std::clamp(kTapsPerSource * sources, kAlwaysFewTaps, kMaxTaps);
+           height.usual_taps() * width.usual_taps() <= std::clamp(kTapsPerSource * sources, kAlwaysFewTaps, kMaxTaps);
   }
 
   static std::optional<WideChannelsPlan> make(const Problem& problem, const Machine&) {
@@ -52,9 +51,8 @@ struct WideChannelsPlan {
     plan.channel_patches = Divisor<int>(ceil_div(plan.packs, kThreadPacks * pixel_threads));
     plan.column_patches = Divisor<int>(ceil_div(columns, patch_columns));
     plan.row_patches = Divisor<int>(ceil_div(rows, plan.patch_rows));
-    plan.grid = {
-        problem.batch * plan.row_patches.value() * plan.column_patches.value() * plan.channel_patches.value(),
-        pixel_threads * patch_columns * plan.patch_rows};
+    plan.grid = {problem.batch * plan.row_patches.value() * plan.column_patches.value() * plan.channel_patches.value(),
+                 pixel_threads * patch_columns * plan.patch_rows};
     return plan;
   }
 
