@@ -249,10 +249,8 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
          "interpolate(Tensor input, SymInt[] output_size, str mode='nearest', bool align_corners=False, "
          "float[]? scale_factors=None, bool antialias=False, ScalarType? out_dtype=None) -> Tensor");
   define(m,
-         "interpolate_backward(Tensor grad_output, SymInt[] input_size, str mode='nearest', bool "
-         "align_corners=False, "
-         "float[]? scale_factors=None, bool antialias=False, ScalarType? out_dtype=None, bool? "
-         "channels_last=None) "
+         "interpolate_backward(Tensor grad_output, SymInt[] input_size, str mode='nearest', bool align_corners=False, "
+         "float[]? scale_factors=None, bool antialias=False, ScalarType? out_dtype=None, bool? channels_last=None) "
          "-> Tensor");
   m.impl("interpolate", c10::DispatchKey::Autograd, TORCH_FN(interpolate_autograd));
   m.impl("interpolate_backward", c10::DispatchKey::Autograd, TORCH_FN(interpolate_backward_autograd));

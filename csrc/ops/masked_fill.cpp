@@ -135,8 +135,7 @@ Tensor& fill_in_place(Tensor& input, Tensor mask, const FillValue& value) {
   if (mask.is_alias_of(input)) {
     INDEXOPS_CHECK(at::get_overlap_status(input, mask) != at::MemOverlapStatus::Partial,
                    "masked_fill_: unsupported operation: some elements of the mask and the input refer to a "
-                   "single memory "
-                   "location. Please clone() the mask first.");
+                   "single memory location. Please clone() the mask first.");
     mask = contiguous_copy(mask);
   }
   fill_by_rule(input, value.rule(mask), broadcast_strides(mask, input.dim()));

@@ -4,7 +4,7 @@
 //   2. resample_width  the width taps, a scalar gather from shared memory
 //   3. combine_rows    if rows grow, the height taps, from registers into wide stores
 //
-// So the gather, the costly step, always line_groups on the side with fewer rows. Each target has one writer and a
+// So the gather, the costly step, always runs on the side with fewer rows. Each target has one writer and a
 // fixed order of summation. Step 1 depends on the source type alone and the stores on the target type alone, so each
 // branches on its type once per block, and one kernel serves every pair of types. docs/architecture.md has a diagram.
 #include "kernels/common/cuda/convert.cuh"
