@@ -196,7 +196,7 @@ std::array<TapTable<Real>, kAxes> device_tables(const AxisMap* axes, CudaContext
   unsigned long long stream_id = 0;
   if (!capturing) check(cudaStreamGetId(context.stream, &stream_id));
 
-  // RegisterRows until the builds are queued: another thread on this stream must not overtake them.
+  // Held until the builds are queued: another thread on this stream must not overtake them.
   const std::lock_guard<std::mutex> lock(cache_mutex);
   DeviceCache& cache = caches[context.device];
   Shelf& shelf = capturing ? cache.for_graphs : cache.by_stream_id[stream_id];
