@@ -99,6 +99,12 @@ def test_the_options_reach_a_program_that_imports_the_package_first(python):
     assert result.returncode == 1 and "KeyError: 'own'" in result.stderr and "No call ran" in result.stderr
 
 
+def test_a_program_may_set_the_variables_of_its_own_builds(python):
+    program = f"import os; os.environ.update(TORCH_EXTENSIONS_DIR='own', CXX='false')\n{IS_ON}\nassert is_on()"
+    result = python(*RUN, "program.py", program=program)
+    assert result.returncode == 0, result.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [(["program.py"], "invalid choice"), (["run"], "expected a script"), (["run", "--fast", "program.py"], "--fast")],

@@ -23,6 +23,7 @@ from .config import PACKAGE, SOURCE_ROOT, BuildConfig, build_key, host_key, sour
 from .toolkit import find_toolkit
 
 _NAME = "_C"
+LAUNCH_VARIABLE = "TORCH_INDEXOPS_LAUNCH"  # _launcher/startup/sitecustomize.py reads it too
 
 
 def _import_binary(path: Path) -> ModuleType:
@@ -69,11 +70,16 @@ def _build(config: BuildConfig, directory: Path, lock: IO[str]) -> Path:
 
 
 def _load() -> ModuleType:
+    # The name carries the key, so a binary made for another PyTorch or other sources is never even opened.
+    pattern = f"{_NAME}_{build_key()}*.so"
+    # A launched program may set the variables that steer a build, for extensions of its own.
+    launchers = Path(json.loads(os.environ.get(LAUNCH_VARIABLE, "{}")).get("binary", ""))
+    if launchers.match(pattern) and launchers.exists():
+        return _import_binary(launchers)
+
     config = BuildConfig.for_this_machine()
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "torch_extensions"
     cache = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or user_cache).resolve() / "torch_indexops"
-    # The name carries the key, so a binary made for another PyTorch or other sources is never even opened.
-    pattern = f"{_NAME}_{build_key()}*.so"
     if prebuilt := config.best_binary([*PACKAGE.glob(pattern), *cache.glob(pattern)]):
         return _import_binary(prebuilt)
 

@@ -16,11 +16,11 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from .._build.loader import LAUNCH_VARIABLE, extension
 from .._switch import enable
 from .._switch.settings import Settings
 from .._tools.report import Report, close_report, open_report
 
-_VARIABLE = "TORCH_INDEXOPS_LAUNCH"  # startup/sitecustomize.py reads it too
 _STARTUP = Path(__file__).parent / "startup"
 
 
@@ -33,8 +33,9 @@ def _interpreter_options() -> list[str]:
 def launch(arguments: list[str], settings: Settings, *, reports: bool) -> NoReturn:
     """``arguments`` are Python's, from the script or -m on."""
     request = {"keywords": dataclasses.asdict(settings), "reports": reports, "prefix": sys.prefix, "pid": os.getpid()}
+    request["binary"] = extension.__file__
     paths = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {_VARIABLE: json.dumps(request), "PYTHONPATH": paths}
+    environment = os.environ | {LAUNCH_VARIABLE: json.dumps(request), "PYTHONPATH": paths}
     os.execve(sys.executable, [sys.executable, *_interpreter_options(), *arguments], environment)
 
 
@@ -45,7 +46,8 @@ class _ExitReport:
         self.main_pid = main_pid
         self.report: Report | None = open_report()
         self.finish_at_exit()
-        multiprocessing.util.register_after_fork(self, _ExitReport.finish_at_exit)
+        # This holds its first argument weakly, and a worker drops every other reference to the report.
+        multiprocessing.util.register_after_fork(_ExitReport, lambda _: self.finish_at_exit())
 
     def finish_at_exit(self) -> None:
         """Unlike atexit, this also holds in multiprocessing's forked workers."""
@@ -61,7 +63,7 @@ class _ExitReport:
 
 
 def start_if_launched() -> None:
-    request = json.loads(os.environ.get(_VARIABLE, "null"))
+    request = json.loads(os.environ.get(LAUNCH_VARIABLE, "null"))
     if request and request["prefix"] == sys.prefix:
         enable(**request["keywords"])
         if request["reports"]:
