@@ -66,6 +66,11 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
+def has_saved_tensor_hooks() -> bool:
+    """Also while a compiler suspends them for its trace."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
 def memory_format_of(tensor: Tensor) -> torch.memory_format:
     from torch._prims_common import suggest_memory_format
 
@@ -92,7 +97,7 @@ def aten_cross_entropies() -> list[Callable[..., Tensor]]:
 
 
 def aten_casts() -> list[Callable[..., Tensor]]:
-    return [torch.ops.aten.to.dtype, torch.ops.aten._to_copy.default]
+    return [torch.ops.aten.to.dtype, torch.ops.aten._to_copy.default, torch.ops.aten.type_as.default]
 
 
 def aten_metadata_readers() -> list[Callable[..., Any]]:
@@ -144,6 +149,13 @@ def add_inductor_pass(
         def uuid(self) -> Any:
             earlier = [getattr(step, "uuid", lambda: None)() for step in self.earlier]
             return None if None in earlier else repr((version(), earlier))
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            """PyTorch 2.11 pickles the pass itself for its cache keys, and never loads it."""
+            return tuple, ([version(), *self.earlier],)
+
+        def __deepcopy__(self, memo: Any) -> Pass:
+            return self
 
     def settings() -> dict[str, Any]:
         # An ahead-of-time package has to run without this one.

@@ -48,6 +48,9 @@ c10::SymDimVector stats_shape(const Tensor& target) {
   return shape;
 }
 
+// An integer as wide as the sums.
+at::ScalarType bits_dtype(const Tensor& input) { return sum_dtype(input) == at::kDouble ? at::kLong : at::kInt; }
+
 ReportedCall report_loss(Direction direction, const Tensor& input, const Tensor& target) {
   const SymIntArrayRef size = target.sym_sizes().slice(1);
   const bool is_forward = direction == Direction::kForward;
@@ -141,7 +144,8 @@ Tensor loss_backward(const Tensor& grad_output, const Tensor& input, const Tenso
         input.device(), ", got ", tensor.scalar_type(), " of shape ", tensor.sym_sizes(), " on ", tensor.device());
   };
   check_reals("grad_output", grad_output, reduction == "none" ? target.sym_sizes() : SymIntArrayRef());
-  check_reals("notes", notes, stats_shape(target));
+  check_reals("notes", notes.scalar_type() == bits_dtype(input) ? notes.view(sum_dtype(input)) : notes,
+              stats_shape(target));
   check_reals("divisor", divisor, {});
   Tensor grad_input = allocate(input.sym_sizes(), input.scalar_type(), input.device(),
                                looks_channels_last(input) ? Layout::kChannelsLast : Layout::kRowMajor);
@@ -198,8 +202,10 @@ const auto& backward_op() { return handle<loss_backward>("indexops::interpolate_
 void attach_gradient(const LossResults& results, const Tensor& input, const Tensor& logits, const Tensor& target,
                      const OptionalTensor& weight, const std::vector<c10::IValue>& options) {
   const auto& [loss, notes, divisor] = results;
+  // A hook may round the floats that it is given, and the notes hold the labels.
+  const Tensor kept_notes = has_saved_tensor_hooks() ? notes.view(bits_dtype(input)) : notes;
   autograd::prepare_history("InterpolateCrossEntropyBackward", {{input, backward_op(), options}},
-                            {logits, target, weight.value_or(Tensor()), notes, divisor})(loss);
+                            {logits, target, weight.value_or(Tensor()), kept_notes, divisor})(loss);
 }
 
 void check_derivatives(const Tensor& input, const OptionalTensor& weight) {
@@ -272,15 +278,16 @@ Tensor dense_cross_entropy(const Tensor& input, const Tensor& target, const Opti
   // PyTorch does not keep the logits, so a program may change them. The gradient therefore reads a copy, which also
   // gives it PyTorch's contiguous layout.
   const Tensor copy = autograd::needs_grad(input) ? allocate_copy(input) : Tensor();
+  const Tensor labels = target.contiguous();  // and what it keeps of a strided target is a copy
   const LossResults results = [&] {
     const c10::AutoGradMode no_grad(false);
-    return loss_and_copy(copy, input, target, weight, mode, false, ignore_index, reduction, label_smoothing,
+    return loss_and_copy(copy, input, labels, weight, mode, false, ignore_index, reduction, label_smoothing,
                          std::nullopt);
   }();
   if (copy.defined()) {
-    static const c10::OperatorHandle identity = c10::Dispatcher::singleton().findSchemaOrThrow("aten::alias", "");
-    autograd::prepare_history("CloneBackward", {{input, identity, {}}})(copy);  // for second derivatives
-    attach_gradient(results, input, copy, target, weight,
+    static const c10::OperatorHandle identity = c10::Dispatcher::singleton().findSchemaOrThrow("aten::clone", "");
+    autograd::prepare_history("CloneBackward", {{input, identity, {c10::IValue()}}})(copy);  // for second derivatives
+    attach_gradient(results, input, copy, labels, weight,
                     {mode, false, ignore_index, reduction, label_smoothing, c10::IValue()});
   }
   return in_result_dtype(std::get<0>(results), input);

@@ -29,6 +29,8 @@ const char* reason_to_decline(const Tensor& input, const Tensor& target, const T
   };
   if (weight.defined() && weight.dtype() != input.dtype() && !(fits_autocast(input) && fits_autocast(weight)))
     return "the weight has another dtype than the logits";
+  // A checkpoint has to save the same tensors when it recomputes, and we may decline only one of its two passes.
+  if (has_saved_tensor_hooks()) return "it is inside a checkpoint or under other saved-tensor hooks";
   if (at::globalContext().deterministicAlgorithms()) return nullptr;
   if (target.numel() < kMinImagePixels * input.size(0)) return "PyTorch is quicker on such small images";
   if (input.is_cuda() && input.size(1) > kMaxClassesOfFewPixels && target.numel() < kMinPixelsOfManyClasses)

@@ -1,9 +1,11 @@
 // Questions to the dispatcher.
 #pragma once
 
+#include <ATen/SavedTensorHooks.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 
 namespace indexops {
 
@@ -35,8 +37,12 @@ inline bool is_ordinary(const at::Tensor& tensor) {
 
 // Whether it holds no data, as in a compiler's trace.
 inline bool is_placeholder(const at::Tensor& tensor) {
-  return tensor.has_storage() && tensor.storage().device_type() == at::kMeta;
+  return (tensor.has_storage() && tensor.storage().device_type() == at::kMeta) ||
+         c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE);
 }
+
+// Whether the program sees what a node saves for backward, as checkpointing and offloading do.
+inline bool has_saved_tensor_hooks() { return at::SavedTensorDefaultHooks::get_hooks().has_value(); }
 
 inline bool is_under_autocast(const at::Tensor& tensor) {
   return !c10::impl::tls_is_dispatch_key_excluded(tensor.is_cpu() ? c10::DispatchKey::AutocastCPU

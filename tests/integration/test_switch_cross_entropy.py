@@ -1,6 +1,7 @@
 """F.cross_entropy under the switch, eager and compiled."""
 
 import copy
+import io
 import math
 import random
 from functools import partial
@@ -19,8 +20,11 @@ from helpers import (
     gradient_of,
     log_uniform,
     random_tensor,
+    rounding_saved_tensors,
 )
 from torch import func, nn
+from torch._dynamo.utils import counters
+from torch._inductor.utils import fresh_cache
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -87,12 +91,32 @@ def with_hooks(x, target):
     seen, logits = [], x.contiguous(memory_format=torch.channels_last).requires_grad_() * 2
     logits.register_hook(lambda grad: seen.append(grad.view(-1).clone()))
     logits.retain_grad()
-    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor.detach().cpu(), lambda kept: kept.to(x.device)):
-        loss = nn.CrossEntropyLoss()(logits, target)
+    loss = nn.CrossEntropyLoss()(logits, target)
     loss.register_hook(lambda grad: grad * 3)
     loss.backward(retain_graph=True)
     loss.backward()
     return seen, logits.grad
+
+
+def with_rounding_hooks(x, target):
+    x = x.repeat(1, 80, 1, 1).requires_grad_()
+    with rounding_saved_tensors():
+        loss = F.cross_entropy(x, target.abs() % 5 + 391)
+    return torch.autograd.grad(loss, x)
+
+
+def checkpointed_with_a_mode_on_one_pass(x, target):
+    x = x.clone().requires_grad_()
+    with FlopCounterMode(display=False):
+        loss = checkpoint(lambda x: F.cross_entropy(x * 2, target), x, use_reentrant=False)
+    return torch.autograd.grad(loss, x)
+
+
+def strided_target_changes_after_the_loss(x, target):
+    x, labels = x.flatten(2).clone().requires_grad_(), target.flatten(1).repeat(1, 2)
+    loss = F.cross_entropy(x, labels[:, : x.shape[2]])
+    labels.zero_()
+    return torch.autograd.grad(loss, x)
 
 
 def third_derivative(x, target):
@@ -145,11 +169,14 @@ PROGRAMS = {
     with_a_dual_upstream_gradient: True,
     under_autocast: True,
     under(torch.inference_mode): True,
-    lambda x, y: gradient_of(lambda x: checkpoint(loss_for(y), x, use_reentrant=False), x, None): True,
+    strided_target_changes_after_the_loss: True,
+    lambda x, y: torch.autograd.functional.hessian(loss_for(y[:1]), x[:1], vectorize=True): True,
     lambda x, y: torch.autograd.functional.jacobian(loss_for(y, reduction="none"), x, vectorize=True): True,
     lambda x, y: torch.autograd.functional.hvp(loss_for(y), x, x.cos()): True,
     lambda x, y: gradient_of(loss_for(y * 0 - 100), x, None): True,
     lambda x, y: gradient_of(loss_for(y), x.index_fill(1, y.new_tensor([3]), -math.inf), None): True,
+    with_rounding_hooks: False,
+    checkpointed_with_a_mode_on_one_pass: False,
     in_forward_mode: False,
     under(partial(FlopCounterMode, display=False)): False,
     lambda x, y: func.hessian(loss_for(y))(x): False,
@@ -234,6 +261,7 @@ COMPILED = {
     lambda x, y: F.cross_entropy(F.interpolate(x[:, :, 0], 17, mode="linear"), y[:, 0], reduction="none").sum(): True,
     input_changes_before_the_loss: True,
     resized_under_autocast: True,
+    lambda x, y: F.cross_entropy(bilinear(x).type_as(x), y): True,
     logits_are_used_again: False,
     lambda x, y: F.cross_entropy(F.interpolate(x, (12, 17), mode="bicubic"), y): False,
     lambda x, y: F.cross_entropy(bilinear(x), F.one_hot(y, 5).movedim(-1, 1).float()): False,
@@ -258,6 +286,29 @@ def test_a_compiled_resize_and_loss_fuse(device, fresh_compiler):
         kernels = ops.explain(step, compiled).kernels
     assert sum("resize_loss" in kernel for kernel in kernels) == 2 * sum(COMPILED.values())
     assert sum("loss" not in kernel for kernel in kernels) == 4  # three gradients, and the forward of bicubic
+
+
+def test_what_changes_the_logits_or_the_saved_labels_is_not_fused(device, fresh_compiler):
+    x, target = torch.randn(2, 5, 6, 7, device=device), torch.randint(5, (2, 12, 17), device=device)
+
+    def truncated(x):
+        return F.cross_entropy(bilinear(x).to(torch.int32).float(), target)
+
+    with ops.enabled():
+        assert_close(torch.compile(truncated)(x), truncated(x))
+        with rounding_saved_tensors():
+            assert not runs_ours(torch.compile(lambda x: F.cross_entropy(bilinear(x), target)), x.requires_grad_())
+
+
+def test_a_fused_graph_comes_from_the_cache_and_reports_no_refusal(fresh_compiler):
+    x, target = torch.randn(2, 5, 6, 7, requires_grad=True), torch.randint(5, (2, 12, 17))
+    with ops.enabled(), ops.report(io.StringIO()) as report, fresh_cache():
+        counters.clear()
+        for _ in range(2):
+            torch.compiler.reset()
+            torch.compile(lambda x: F.cross_entropy(bilinear(x), target))(x).backward()
+    assert counters["aot_autograd"]["autograd_cache_hit"] == 1
+    assert {row.op for row in report.rows} == {"interpolate_cross_entropy", "interpolate_cross_entropy_backward"}
 
 
 @pytest.mark.parametrize("route", ["dynamic", "exported", "left out"])

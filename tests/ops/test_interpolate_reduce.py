@@ -20,6 +20,7 @@ from helpers import (
     log_uniform,
     poison_next_result,
     random_tensor,
+    rounding_saved_tensors,
 )
 from torch.testing import assert_close
 
@@ -309,3 +310,11 @@ def test_minus_infinity_reaches_only_the_pixels_that_read_it(device):
     assert torch.equal(interpolate_argmax(x, 5, align_corners=True), reads_centre)
     losses = interpolate_cross_entropy(x, torch.ones_like(reads_centre), align_corners=True, reduction="none")
     assert_close(losses, (1 - reads_centre) * math.log(2))
+
+
+def test_hooks_that_round_saved_floats_leave_the_labels_alone(device):
+    x = torch.randn(1, 400, 4, 4, device=device).bfloat16().float().requires_grad_()
+    target = torch.randint(257, 400, (1, 8, 8), device=device)
+    with rounding_saved_tensors():
+        loss = interpolate_cross_entropy(x, target)
+    assert_identical(*(torch.autograd.grad(y, x)[0] for y in (loss, interpolate_cross_entropy(x, target))))

@@ -132,3 +132,11 @@ def gradient_of(function, x, grad):
     y = function(x)
     poison_next_result(x.numel(), x.dtype, x.device)
     return torch.autograd.grad(y, x, grad)[0]
+
+
+def rounding_saved_tensors():
+    """As programs do to save memory."""
+    return torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: (tensor.bfloat16() if tensor.is_floating_point() else tensor, tensor.dtype),
+        lambda packed: packed[0].to(packed[1]),
+    )

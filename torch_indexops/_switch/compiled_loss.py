@@ -20,12 +20,14 @@ from .._torch_private import (
     aten_casts,
     aten_cross_entropies,
     aten_metadata_readers,
+    has_saved_tensor_hooks,
     is_transformed,
     is_wrapper_subclass,
 )
 from .compiled_resize import ResizeCall, bind, read_call
 
-_CAST_METHODS = ("to", "type", "float", "double", "half", "bfloat16", "contiguous")
+_CAST_METHODS = ("to", "type", "type_as", "float", "double", "half", "bfloat16", "contiguous")
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _METADATA = ("size", "dim", "numel", "shape", "ndim", "dtype", "device")
 
 
@@ -77,9 +79,13 @@ def remember_resize(index: int, /, *args: Any, **kwargs: Any) -> ResizeCall | No
     return replace(call, input=call.input.clone()) if call and not call.reason_to_decline() else None
 
 
-def _reason_not_to_fuse(call: ResizeCall | None, loss: _Loss) -> str | None:
+def _reason_not_to_fuse(call: ResizeCall | None, casts: list[Tensor], loss: _Loss) -> str | None:
     if call is None or call.resize is None or "linear" not in call.resize.mode or call.resize.antialias:
         return "the resize before it is not linear, bilinear or trilinear without antialias"
+    if any(cast.dtype not in _FLOATS for cast in casts):
+        return "a cast after the resize does more than round"
+    if has_saved_tensor_hooks():
+        return "it is under saved-tensor hooks, which might round the labels that it saves"
     tensors = [loss.target] if loss.weight is None else [loss.target, loss.weight]
     if is_transformed() or any(map(is_wrapper_subclass, tensors)):
         return "it is under torch.func, or has a tensor subclass"
@@ -96,14 +102,14 @@ def _reason_not_to_fuse(call: ResizeCall | None, loss: _Loss) -> str | None:
     return None
 
 
-def routed_loss(index: int, call: ResizeCall | None, /, *args: Any, **kwargs: Any) -> Tensor:
+def routed_loss(index: int, call: ResizeCall | None, casts: list[Tensor], /, *args: Any, **kwargs: Any) -> Tensor:
     """Runs while the graph is traced, in the place of the function of this index."""
     function, read = _SPELLINGS[index]
     unfused: Tensor = function(*args, **kwargs)  # for its checks and its dtype; as dead code it is dropped
     if (bound := bind(read, args, kwargs)) is None:
         return unfused
     loss = read(*bound.args, **bound.kwargs)
-    if reason := _reason_not_to_fuse(call, loss):
+    if reason := _reason_not_to_fuse(call, casts, loss):
         report_declined("cross_entropy", loss.logits, f"under torch.compile, {reason}")
         return unfused
     assert call is not None and call.resize is not None
@@ -135,12 +141,13 @@ def _is_cast(node: Node) -> bool:
 
 
 def fuse_with_its_loss(resize: Node, resize_index: int) -> None:
-    loss = _only_use(resize)
+    loss, casts = _only_use(resize), []
     while loss is not None and _is_cast(loss):
+        casts.append(loss)
         loss = _only_use(loss)
     if loss is None or loss.op != "call_function" or id(loss.target) not in _INDICES:
         return
     with resize.graph.inserting_before(resize):
         call = resize.graph.call_function(remember_resize, (resize_index, *resize.args), dict(resize.kwargs))
-    loss.args = (_INDICES[id(loss.target)], call, *loss.args)
+    loss.args = (_INDICES[id(loss.target)], call, casts, *loss.args)
     loss.target = routed_loss

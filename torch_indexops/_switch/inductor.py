@@ -16,6 +16,7 @@ from .._torch_private import (
     add_inductor_pass,
     aten_casts,
     aten_metadata_readers,
+    has_saved_tensor_hooks,
     is_transformed,
     is_wrapper_subclass,
     memory_format_of,
@@ -28,13 +29,13 @@ from .settings import Settings
 def add_pass(current_settings: Callable[[], Settings | None]) -> None:
     # What the pass uses has to fail now, if at all, rather than in a program's compilation.
     is_transformed(), is_wrapper_subclass(sample := torch.empty(0)), memory_format_of(sample)
-    aten_casts(), aten_metadata_readers()
+    aten_casts(), aten_metadata_readers(), has_saved_tensor_hooks()
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     digest = hashlib.sha256(b"".join([*sources, Path(extension.__file__ or "").name.encode()])).hexdigest()
 
     def version() -> str | None:
         settings = current_settings()
-        return f"{digest} {settings}" if settings and settings.resize else None
+        return f"{digest} {settings} {has_saved_tensor_hooks()}" if settings and settings.resize else None
 
     def rewrite(graph: torch.fx.Graph) -> None:
         settings = current_settings()
