@@ -41,7 +41,7 @@ BAD_CALLS = [
     (lambda x: raw.interpolate_argmax(x.byte(), [3, 3]), NotImplementedError, "input, got Byte"),
     (lambda x: raw.interpolate_cross_entropy(x, longs(x, 2, 0, 5)), RuntimeError, "greater than 0"),
     (lambda x: raw.interpolate_cross_entropy_forward(x, longs(x, 3, 9, 5)), ValueError, "batch size"),
-    (lambda x: raw.interpolate_cross_entropy_forward(x, longs(x, 2, 9, 5) + 4), IndexError, "labels from 0 to 3"),
+    (lambda x: raw.interpolate_cross_entropy(x.cpu(), longs(x, 2, 9, 5).cpu() + 4), IndexError, "labels from 0 to 3"),
     (lambda x: loss_backward(x, grad_output=x), RuntimeError, "expected grad_output"),
     (lambda x: loss_backward(x, notes=x.new_zeros(1, 9, 5, 4)), RuntimeError, "expected notes"),
     (lambda x: loss_backward(x, divisor=longs(x)), RuntimeError, "expected divisor"),
