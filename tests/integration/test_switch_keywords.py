@@ -1,5 +1,7 @@
 """The keywords of enable()."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -74,10 +76,9 @@ def test_keep_half(device, function, mode):
 
 
 def test_compiled_code_follows_keep_half(cuda, fresh_compiler):
-    x, resize = (
-        torch.randn(2, 3, 5, 5, device=cuda).bfloat16().requires_grad_(),
-        under_autocast(F.interpolate, "bicubic"),
-    )
+    x = torch.randn(2, 3, 5, 5, device=cuda).bfloat16().requires_grad_()
+    # Without antialias, PyTorch's compiler keeps the half dtype by itself.
+    resize = under_autocast(partial(F.interpolate, antialias=True), "bicubic")
     compiled, dtypes = torch.compile(resize, fullgraph=True), []
     for keep_half in (False, True, False):
         with ops.enabled(keep_half=keep_half):
