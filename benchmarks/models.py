@@ -31,6 +31,11 @@ class Run(NamedTuple):
     switch: str  # "off" or "on", or on and also "half" for keep_half=True or "fused" for the fused loss
 
 
+class Job(NamedTuple):
+    run: Run
+    is_profiled: bool
+
+
 _compiled_steps: dict[Run, Callable[[], torch.Tensor]] = {}
 
 
@@ -54,8 +59,9 @@ def _make_step(run: Run) -> Callable[[], torch.Tensor]:
     return step
 
 
-def prepare(run: Run) -> None:
-    if run.execution == "eager":
+def prepare(job: Job) -> None:
+    run = job.run
+    if run.execution == "eager" or job.is_profiled:
         return
     _compiled_steps[run] = _make_step(run)
     for _ in range(MAX_WAITS_FOR_MEMORY):  # other workers are taking their first steps too
@@ -75,13 +81,14 @@ def _kernel_time(step: Callable[[], object]) -> float:
     return sum(event.self_device_time_total for event in profile.key_averages())
 
 
-def measure(run: Run) -> list[report.Row]:
-    step = _compiled_steps.pop(run, None) or _make_step(run)
+def measure(job: Job) -> list[report.Row]:
+    step = _compiled_steps.get(job.run) or _make_step(job.run)
     loss = step().item()
+    if job.is_profiled:
+        return [job.run._asdict() | {"kernel_us": _kernel_time(step)}]
     torch.cuda.reset_peak_memory_stats()
     wall = min(wall_time([step], DEVICE, batch_us=100_000) for _ in range(ROUNDS))
-    peak = torch.cuda.max_memory_allocated() / 1e6
-    return [run._asdict() | {"step_us": wall, "kernel_us": _kernel_time(step), "peak_mb": peak, "loss": loss}]
+    return [job.run._asdict() | {"step_us": wall, "peak_mb": torch.cuda.max_memory_allocated() / 1e6, "loss": loss}]
 
 
 def main() -> None:
@@ -103,7 +110,13 @@ def main() -> None:
     ]
     # Turning the switch discards compiled code, so compiled runs cannot share a process.
     shares = [[run for run in runs if run.execution == "eager"], *([run] for run in runs if run.execution != "eager")]
-    rows, failures = workers.prepare_then_measure(shares, prepare, measure)
+    # Once the profiler has run in a process, launches stay slower there, so it comes last.
+    jobs = [[Job(run, is_profiled) for is_profiled in (False, True) for run in share] for share in shares]
+    halves, failures = workers.prepare_then_measure(jobs, prepare, measure)
+    merged: dict[Run, report.Row] = {}
+    for half in halves:
+        merged.setdefault(Run(*(half[name] for name in Run._fields)), {}).update(half)
+    rows = list(merged.values())
     if options.output:
         report.write(options.output, rows)
     print(report.networks_table(rows), f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", sep="\n\n")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -107,12 +108,13 @@ def networks_table(rows: list[Row]) -> str:
     def cell(network: str, execution: str, switch: str) -> str:
         if not (row := runs.get((network, execution, switch))):
             return ""
-        off = runs[network, execution, "off"]
-        wall, kernels = (
-            f"{row[time] / 1e3:.1f}" + f" ({off[time] / row[time]:.2f}x)" * (switch != "off")
-            for time in ("step_us", "kernel_us")
-        )
-        return f"{wall} / {kernels} / {row['peak_mb'] / 1e3:.1f}"
+        off = runs.get((network, execution, "off"), {}) if switch != "off" else {}
+
+        def time(name: str) -> str:
+            gain = f" ({off[name] / row[name]:.2f}x)" if name in off and name in row else ""
+            return f"{row[name] / 1e3:.1f}{gain}" if name in row else "-"
+
+        return f"{time('step_us')} / {time('kernel_us')} / {row.get('peak_mb', math.nan) / 1e3:.1f}"
 
     pairs = sorted({run[:2] for run in runs}, key=lambda pair: (pair[0], pair[1] != "eager"))
     header = ["Network", "Execution", "Switch off", "Switch on", "With keep_half", "With the fused loss"]
