@@ -1,10 +1,16 @@
 // The walks over scores that keep their size, on the CPU. They take the pixels of each image in blocks.
 #pragma once
 
+#include "kernels/common/half_rows.h"
 #include "kernels/resize_reduce/cpu/backward_walk.h"
 #include "kernels/resize_reduce/cpu/forward_walk.h"
 
 namespace indexops::resize_reduce {
+
+constexpr int kGradientBlockPixels = 1024;  // whose saved values stay in the L1 cache
+
+template <class T>
+constexpr bool kIsHalf = std::is_same_v<T, c10::Half>;
 
 // Calls make_worker() on each thread, and then its result with (block, image, first pixel in that, count).
 template <class MakeWorker>
@@ -42,11 +48,12 @@ void gather_block(const Scores& scores, const IndexMap<int64_t>& offsets, int64_
       if (scores.copy.data)
         copy = static_cast<T*>(scores.copy.data) + scores.copy.offset(image, label, 0, 0, 0) + first + done;
       Real* to = block + label * kLanes + done;
+      if constexpr (kIsHalf<T>) cpu::convert(from, to, length);
       INDEXOPS_LANES
       for (int i = 0; i < length; ++i) {
         const T score = from[i];
         copy[i] = score;
-        to[i] = Real(score) * Real(kScoreScale);
+        to[i] = (kIsHalf<T> ? to[i] : Real(score)) * Real(kScoreScale);
       }
       // The processor does not follow as many streams as there are classes.
       for (int i = 0; i < kLanes; i += cpu::kCacheLineBytes / sizeof(T)) {
@@ -84,17 +91,26 @@ void write_block_gradient(const Scores& scores, const SavedPixels<Real, Slopes>&
   for (int label = 0; label < scores.classes; ++label) {
     const T* from = static_cast<const T*>(scores.data.data) + scores.data.offset(image, label, 0, 0, 0) + first;
     T* to = static_cast<T*>(result.data) + result.offset(image, label, 0, 0, 0) + first;
-    saved.for_each_gradient(
-        label, 0, count, [=](int i) { return Real(from[i]) * Real(kScoreScale); },
-        [=](int i, Real gradient) { to[i] = cpu::narrow<T>(gradient); });
+    const auto write = [&](const auto* values, auto* gradients) {
+      saved.for_each_gradient(
+          label, 0, count, [=](int i) { return Real(values[i]) * Real(kScoreScale); },
+          [=](int i, Real gradient) { gradients[i] = gradient; });
+    };
+    if constexpr (kIsHalf<T>) {
+      float wide[kGradientBlockPixels];
+      cpu::convert(from, wide, count);
+      write(wide, wide);
+      cpu::convert(wide, to, count);
+    } else {
+      write(from, to);
+    }
   }
 }
 
 // For scores and results whose planes are contiguous.
 template <class Real, class Slopes>
 void walk_dense_backward(const Scores& scores, const Slopes& slopes, const Operand& result) {
-  constexpr int kBlockPixels = 1024;  // whose saved values stay in the L1 cache
-  for_each_block(scores, kBlockPixels, [&] {
+  for_each_block(scores, kGradientBlockPixels, [&] {
     return [&, saved = SavedPixels<Real, Slopes>(slopes)](int64_t, int64_t image, int64_t first, int count) mutable {
       saved.clear();
       saved.append(image * scores.image_pixels() + first, count, 1);
