@@ -1,6 +1,7 @@
 // The inner loops of the CPU resize, each over one row or one group of rows.
 #pragma once
 
+#include "kernels/common/shuffle.h"
 #include "kernels/resize/taps/host_cache.h"
 
 namespace indexops::resize {
@@ -64,15 +65,6 @@ void add_rows(Sum* sums, bool overwrite, const T* row, int64_t row_stride, const
   }
 }
 
-template <int... Lanes, class V>
-void shuffle(V& result, const V& a, const V& b) {
-#ifdef __clang__
-  result = __builtin_shufflevector(a, b, Lanes...);
-#else
-  result = __builtin_shuffle(a, b, decltype(a < b){Lanes...});
-#endif
-}
-
 // Transposes a square block, in the three rounds of shuffles that AVX has single instructions for.
 template <class Sum>
 void transpose_block(const Sum* from, int64_t from_pitch, Sum* to, int64_t to_pitch) {
@@ -82,19 +74,19 @@ void transpose_block(const Sum* from, int64_t from_pitch, Sum* to, int64_t to_pi
   for (int i = 0; i < kVectorLanes; ++i) a[i] = vector_at(from + i * from_pitch);
 #pragma GCC unroll 4
   for (int i = 0; i < kVectorLanes; i += 2) {
-    shuffle<0, 8, 1, 9, 4, 12, 5, 13>(b[i], a[i], a[i + 1]);
-    shuffle<2, 10, 3, 11, 6, 14, 7, 15>(b[i + 1], a[i], a[i + 1]);
+    cpu::shuffle<0, 8, 1, 9, 4, 12, 5, 13>(b[i], a[i], a[i + 1]);
+    cpu::shuffle<2, 10, 3, 11, 6, 14, 7, 15>(b[i + 1], a[i], a[i + 1]);
   }
 #pragma GCC unroll 4
   for (int i = 0; i < kVectorLanes; i += 2) {
     const int source = i / 4 * 4 + i % 4 / 2;
-    shuffle<0, 1, 8, 9, 4, 5, 12, 13>(a[i], b[source], b[source + 2]);
-    shuffle<2, 3, 10, 11, 6, 7, 14, 15>(a[i + 1], b[source], b[source + 2]);
+    cpu::shuffle<0, 1, 8, 9, 4, 5, 12, 13>(a[i], b[source], b[source + 2]);
+    cpu::shuffle<2, 3, 10, 11, 6, 7, 14, 15>(a[i + 1], b[source], b[source + 2]);
   }
 #pragma GCC unroll 4
   for (int i = 0; i < kVectorLanes / 2; ++i) {
-    shuffle<0, 1, 2, 3, 8, 9, 10, 11>(b[i], a[i], a[i + 4]);
-    shuffle<4, 5, 6, 7, 12, 13, 14, 15>(b[i + 4], a[i], a[i + 4]);
+    cpu::shuffle<0, 1, 2, 3, 8, 9, 10, 11>(b[i], a[i], a[i + 4]);
+    cpu::shuffle<4, 5, 6, 7, 12, 13, 14, 15>(b[i + 4], a[i], a[i + 4]);
   }
 #pragma GCC unroll 8
   for (int i = 0; i < kVectorLanes; ++i) vector_at(to + i * to_pitch) = b[i];
