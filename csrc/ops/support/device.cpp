@@ -3,6 +3,7 @@
 #include "torch_private/memory.h"
 
 #ifdef INDEXOPS_WITH_CUDA
+#include <ATen/ops/empty.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #endif
 
@@ -14,6 +15,14 @@ CudaCall::CudaCall(at::Device on) : guard_(on) {
   device_info = describe_device(device);
   if (!device_info.has_kernels) refuse_device(on);
   stream = {c10::cuda::getCurrentCUDAStream(on.index()).stream(), device_info.launches_early};
+}
+
+// PyTorch keeps the pinned block until the copy has run, and for good if a graph captures it.
+const void* CudaCall::upload(const void* data, size_t bytes) {
+  KernelLog::record_workspace(bytes);
+  const Tensor pinned = at::empty({static_cast<int64_t>(bytes)}, at::dtype(at::kByte).pinned_memory(true));
+  std::memcpy(pinned.mutable_data_ptr(), data, bytes);
+  return uploads_.emplace_back(pinned.to(guard_.current_device(), at::kByte, /*non_blocking=*/true)).const_data_ptr();
 }
 
 void* CudaCall::pinned_scratch(size_t bytes) { return scratch_.emplace_back(memory::pinned_for_waiting(bytes)).get(); }

@@ -29,11 +29,13 @@ class CudaCall final : public CudaContext {
     return scratch_.emplace_back(c10::cuda::CUDACachingAllocator::get()->allocate(bytes)).get();
   }
 
+  const void* upload(const void* data, size_t bytes) override;
   void* pinned_scratch(size_t bytes) override;
 
  private:
   c10::cuda::CUDAGuard guard_;
   c10::SmallVector<c10::DataPtr, 3> scratch_;
+  c10::SmallVector<Tensor, 1> uploads_;
 };
 #endif
 

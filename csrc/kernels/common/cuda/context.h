@@ -19,6 +19,7 @@ struct DeviceInfo {
   // From Hopper on, a kernel can be set up while the one before it drains, which saves a microsecond or so. Only code
   // compiled for those cards waits as it then must.
   bool launches_early;
+  bool multiplies_bytes;  // on the tensor cores, in the shape that needs code for sm_80
 };
 
 // `device` must be the current one.
@@ -45,6 +46,9 @@ class CudaContext {
 
   // Device memory for work queued on `stream` during this call.
   virtual void* scratch(size_t bytes) = 0;
+
+  // Scratch memory that holds a copy of these bytes. It does not wait for the device.
+  virtual const void* upload(const void* data, size_t bytes) = 0;
 
   // Host memory that kernels can write to. A caller that asks for it is going to wait for the device.
   virtual void* pinned_scratch(size_t bytes) = 0;

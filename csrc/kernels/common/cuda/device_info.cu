@@ -19,7 +19,8 @@ DeviceInfo query(int device) {
   check(status);
   int multiprocessors;
   check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
-  return {multiprocessors, /*has_kernels=*/true, /*launches_early=*/attributes.ptxVersion >= 90};
+  return {multiprocessors, /*has_kernels=*/true, /*launches_early=*/attributes.ptxVersion >= 90,
+          /*multiplies_bytes=*/attributes.ptxVersion >= 80};
 }
 
 }  // namespace

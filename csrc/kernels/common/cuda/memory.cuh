@@ -39,6 +39,13 @@ __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// A value that the optimiser has to keep, rather than derive afresh in a loop.
+template <class Int>
+__device__ __forceinline__ Int kept(Int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // pointer + offset, hidden from the optimiser, which would otherwise keep a pointer per access alive across loops.
 template <class T>
 __device__ __forceinline__ T* advance(T* pointer, int offset) {
