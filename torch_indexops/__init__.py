@@ -4,6 +4,7 @@ import sys
 
 from . import _launcher, _rules, nn  # noqa: F401
 from ._functional.copy import masked_fill, masked_fill_, pixel_shuffle, pixel_unshuffle, tril, tril_, triu, triu_
+from ._functional.images import resize_images
 from ._functional.nonzero import nonzero, nonzero_bounded, nonzero_static
 from ._functional.resize import interpolate
 from ._functional.resize_reduce import interpolate_argmax, interpolate_cross_entropy
@@ -30,6 +31,7 @@ __all__ = [
     "pixel_shuffle",
     "pixel_unshuffle",
     "report",
+    "resize_images",
     "tril",
     "tril_",
     "triu",

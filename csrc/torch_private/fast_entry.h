@@ -22,6 +22,10 @@ inline std::optional<double> plain_float(PyObject* object) {
   return plain_int(object);
 }
 
+inline std::optional<at::Tensor> plain_tensor(PyObject* object) {
+  return THPVariable_CheckExact(object) ? std::make_optional(THPVariable_Unpack(object)) : std::nullopt;
+}
+
 // An implicit conversion would turn an empty optional into None.
 template <class T>
 std::optional<c10::IValue> boxed(std::optional<T> value) {
@@ -71,6 +75,7 @@ inline std::optional<c10::IValue> plain_value(PyObject* object, const c10::Type&
       break;
     case c10::TypeKind::ListType:
       if (type.containedType(0)->kind() == c10::TypeKind::FloatType) return plain_list(object, plain_float);
+      if (type.containedType(0)->kind() == c10::TypeKind::TensorType) return plain_list(object, plain_tensor);
       return plain_list(object, plain_int);
     default:
       break;
@@ -97,6 +102,7 @@ inline PyObject* call_op(PyObject* capsule, PyObject* const* objects, Py_ssize_t
     const pybind11::gil_scoped_release unlocked;
     op.callBoxed(stack);
   }
+  if (stack[0].isTensorList()) return pybind11::cast(stack[0].toTensorVector()).release().ptr();
   if (stack.size() == 1) return THPVariable_Wrap(std::move(stack[0]).toTensor());
   pybind11::tuple results(stack.size());
   for (size_t i = 0; i < stack.size(); ++i) results[i] = std::move(stack[i]).toTensor();

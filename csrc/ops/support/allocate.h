@@ -11,8 +11,9 @@ using c10::SymIntArrayRef;
 
 enum class Layout {
   kRowMajor,
-  kChannelsLast,  // axis 1 is the fastest, at any rank
-  kColumnMajor,   // of a matrix
+  kChannelsLast,                // axis 1 is the fastest, at any rank
+  kColumnMajor,                 // of a matrix
+  kInterleaved = kColumnMajor,  // of a (C, H, W) image: axis 0 is the fastest
 };
 
 c10::SymDimVector dense_strides(SymIntArrayRef sizes, Layout layout);

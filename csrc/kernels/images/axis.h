@@ -1,0 +1,147 @@
+// One axis of an image, resized as Pillow does it. Every operation on a double is Pillow's own, in its order, because a
+// last bit can move a window or round a weight the other way. That is why resize/taps cannot serve here.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/common/int_math.h"
+
+namespace indexops::images {
+
+enum class Filter : int { kNearest, kBox, kLinear, kCubic, kLanczos };
+
+constexpr int kFractionBits = 22;  // of a weight
+constexpr int kHalfLevel = 1 << (kFractionBits - 1);
+constexpr int kMaxSide = 1 << 24;  // Pillow passes sizes as floats
+
+INDEXOPS_HOST_DEVICE int level_of(int sum_from_half_level) {
+  return std::min(std::max(sum_from_half_level >> kFractionBits, 0), 255);
+}
+
+// A product that no compiler fuses with the next addition.
+INDEXOPS_HOST_DEVICE double times(double a, double b) {
+#ifdef __CUDA_ARCH__
+  return __dmul_rn(a, b);
+#else
+  const volatile double product = a * b;
+  return product;
+#endif
+}
+
+INDEXOPS_HOST_DEVICE double sinc(double x) {
+  const double angle = times(x, 3.14159265358979323846);
+  return x == 0 ? 1 : std::sin(angle) / angle;
+}
+
+INDEXOPS_HOST_DEVICE double response(Filter filter, double offset) {
+  const double d = std::fabs(offset);
+  switch (filter) {
+    case Filter::kLinear:
+      return d < 1 ? 1 - d : 0;
+    case Filter::kCubic:
+      if (d < 1) return times(times(times(1.5, d) - 2.5, d), d) + 1;
+      return d < 2 ? times(times(times(d - 5, d) + 8, d) - 4, -0.5) : 0;
+    case Filter::kLanczos:
+      return offset >= -3 && offset < 3 ? times(sinc(offset), sinc(offset / 3)) : 0;
+    default:
+      return offset > -0.5 && offset <= 0.5;
+  }
+}
+
+struct alignas(8) Span {
+  int first, end;
+
+  INDEXOPS_HOST_DEVICE int count() const { return end - first; }
+};
+
+INDEXOPS_HOST_DEVICE Span hull_of(Span a, Span b) { return {std::min(a.first, b.first), std::max(a.end, b.end)}; }
+
+// A target is a pixel of the result. Its position is where it lies in the resized image, before the crop and the flip.
+struct Axis {
+  Filter filter;
+  int source_size, resized_size;
+  int origin;  // the first position that the crop keeps; negative if it pads
+  int size;
+  bool flips;
+
+  bool operator==(const Axis& other) const {
+    const auto fields = [](const Axis& a) {
+      return std::tie(a.filter, a.source_size, a.resized_size, a.origin, a.size, a.flips);
+    };
+    return fields(*this) == fields(other);
+  }
+
+  INDEXOPS_HOST_DEVICE double scale() const { return static_cast<double>(source_size) / resized_size; }
+  INDEXOPS_HOST_DEVICE double stretch() const { return std::max(scale(), 1.0); }
+
+  // Nearest has no curve. This leaves room for its sample, wherever rounding puts it.
+  INDEXOPS_HOST_DEVICE double support() const {
+    if (filter == Filter::kNearest) return 1;
+    const double radius = filter == Filter::kBox      ? 0.5
+                          : filter == Filter::kLinear ? 1
+                          : filter == Filter::kCubic  ? 2
+                                                      : 3;
+    return times(radius, stretch());
+  }
+
+  INDEXOPS_HOST_DEVICE int position(int target) const { return origin + (flips ? size - 1 - target : target); }
+  INDEXOPS_HOST_DEVICE double centre(int position) const { return times(position + 0.5, scale()); }
+
+  INDEXOPS_HOST_DEVICE bool is_padding(int target) const {
+    return target >= size || position(target) < 0 || position(target) >= resized_size;
+  }
+
+  // Padding has the window of the nearest real pixel, so that windows never turn back.
+  INDEXOPS_HOST_DEVICE Span window(int target) const {
+    const double middle = centre(std::min(std::max(position(std::min(target, size - 1)), 0), resized_size - 1));
+    return {std::max(static_cast<int>(middle - support() + 0.5), 0),
+            std::min(static_cast<int>(middle + support() + 0.5), source_size)};
+  }
+
+  Span hull(Span targets) const { return hull_of(window(targets.first), window(targets.end - 1)); }
+
+  // A bound on the hull of so many adjacent targets.
+  int max_span(int targets) const { return std::min<double>((targets - 1) * scale() + 2 * support() + 2, source_size); }
+};
+
+// Takes the targets of an axis in the order of their positions, and may skip some.
+class Weigher {
+ public:
+  INDEXOPS_HOST_DEVICE explicit Weigher(const Axis& axis) : axis_(axis), coordinate_(times(axis.scale(), 0.5)) {}
+
+  // Writes weights[tap * stride] for each tap of the window, which it returns. It needs as many `responses`.
+  INDEXOPS_HOST_DEVICE Span weigh(int target, int* weights, double* responses, int64_t stride) {
+    const Span window = axis_.window(target);
+    const int position = axis_.position(target);
+    if (axis_.is_padding(target) || axis_.filter == Filter::kNearest) {
+      const int sample = axis_.is_padding(target) ? -1 : nearest_sample(position);
+      for (int tap = 0; tap < window.count(); ++tap)
+        weights[tap * stride] = window.first + tap == sample ? 1 << kFractionBits : 0;
+      return window;
+    }
+    const double centre = axis_.centre(position), per_sample = 1 / axis_.stretch();
+    double total = 0;
+    for (int tap = 0; tap < window.count(); ++tap)
+      total += responses[tap * stride] = response(axis_.filter, times(window.first + tap - centre + 0.5, per_sample));
+    for (int tap = 0; tap < window.count(); ++tap) {
+      const double weight = responses[tap * stride] / (total == 0 ? 1 : total);
+      weights[tap * stride] = static_cast<int>(times(weight, 1 << kFractionBits) + (weight < 0 ? -0.5 : 0.5));
+    }
+    return window;
+  }
+
+ private:
+  // Pillow adds the step up, and the roundings of that sum decide the ties.
+  INDEXOPS_HOST_DEVICE int nearest_sample(int position) {
+    if (axis_.source_size == axis_.resized_size) return position;
+    for (const double step = axis_.scale(); position_ < position; ++position_) coordinate_ += step;
+    return static_cast<int>(coordinate_);
+  }
+
+  const Axis axis_;
+  int position_ = 0;
+  double coordinate_;
+};
+
+}  // namespace indexops::images
