@@ -18,6 +18,7 @@ import torch_indexops
 from torch_indexops._tools.timing import wall_time
 
 from . import report, workers
+from .device_time import kernel_time
 from .networks import NETWORKS
 
 DEVICE = torch.device("cuda")
@@ -74,18 +75,11 @@ def prepare(job: Job) -> None:
             workers.release_memory()
 
 
-def _kernel_time(step: Callable[[], object]) -> float:
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        step()
-        torch.cuda.synchronize()
-    return sum(event.self_device_time_total for event in profile.key_averages())
-
-
 def measure(job: Job) -> list[report.Row]:
     step = _compiled_steps.get(job.run) or _make_step(job.run)
     loss = step().item()
     if job.is_profiled:
-        return [job.run._asdict() | {"kernel_us": _kernel_time(step)}]
+        return [job.run._asdict() | {"kernel_us": kernel_time(step)}]
     torch.cuda.reset_peak_memory_stats()
     wall = min(wall_time([step], DEVICE, batch_us=100_000) for _ in range(ROUNDS))
     return [job.run._asdict() | {"step_us": wall, "peak_mb": torch.cuda.max_memory_allocated() / 1e6, "loss": loss}]

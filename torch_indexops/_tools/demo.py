@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -18,10 +19,25 @@ from .timing import wall_time
 @dataclass
 class Job:
     label: str
-    input: Tensor
-    ours: Callable[[Tensor], Tensor]
-    pytorch: Callable[[Tensor], Tensor]
+    input: Any
+    ours: Callable[[Any], Tensor]
+    pytorch: Callable[[Any], Tensor]
     near_ties: float = 0.0  # the share of integer results that rounding may decide differently
+    tolerance: float = 2e-4  # of real results, relative to the largest
+
+
+def photos_job(count: int, device: torch.device) -> Job:
+    sizes = torch.randint(300, 640, (count, 2)).tolist()
+    photos = [torch.randint(256, (3, *size), dtype=torch.uint8, device=device) for size in sizes]
+
+    def as_torchvision_does(images: list[Tensor]) -> Tensor:
+        resize = partial(F.interpolate, size=224, mode="bilinear", antialias=True)
+        batch = torch.cat([resize(image[None].float() if image.is_cuda else image[None]) for image in images])
+        return batch.div(255).sub_(0.5).div_(0.25)
+
+    ours = partial(ops.resize_images, size=(224, 224), mean=0.5, std=0.25)
+    # PyTorch misses Pillow's pixels by a level or two.
+    return Job(f"resize_images, {count} photos", photos, ours, as_torchvision_does, tolerance=0.03)
 
 
 def jobs(device: torch.device) -> Iterator[Job]:
@@ -46,6 +62,7 @@ def jobs(device: torch.device) -> Iterator[Job]:
     yield resize("area, 256 to 96", images(64, 256, 256), (96, 96), "area")
     yield resize("linear x4", images(256, 4000), (16000,), "linear")
     yield resize("trilinear x2", images(8, 48, 48, 48), (96, 96, 96), "trilinear")
+    yield photos_job(32 * batch, device)
     logits, labels = images(21, 65, 65), torch.randint(21, (batch, 520, 520), device=device)
     upsampled = partial(F.interpolate, size=520, mode="bilinear")
     loss = partial(ops.interpolate_cross_entropy, target=labels)
@@ -71,10 +88,12 @@ def jobs(device: torch.device) -> Iterator[Job]:
     yield Job("nonzero_bounded", hits, lambda x: ops.nonzero_bounded(x, rows)[0], static)
 
 
-def agrees(actual: Tensor, expected: Tensor, near_ties: float) -> bool:
+def agrees(actual: Tensor, expected: Tensor, job: Job) -> bool:
     if not expected.is_floating_point():
-        return actual.shape == expected.shape and bool((actual != expected).sum() <= near_ties * expected.numel())
-    return actual.shape == expected.shape and bool((actual - expected).abs().max() <= 2e-4 * expected.abs().max())
+        return actual.shape == expected.shape and bool((actual != expected).sum() <= job.near_ties * expected.numel())
+    return actual.shape == expected.shape and bool(
+        (actual - expected).abs().max() <= job.tolerance * expected.abs().max()
+    )
 
 
 def main() -> int:
@@ -96,7 +115,7 @@ def main() -> int:
                 for y in outputs
             ]
         for name, calls in passes.items():
-            same = agrees(calls[0](), calls[1](), job.near_ties)
+            same = agrees(calls[0](), calls[1](), job)
             all_agree &= same
             ours, pytorch = (wall_time([call], device) for call in calls)
             verdict = "agrees" if same else "DIFFERS"
