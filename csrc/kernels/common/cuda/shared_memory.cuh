@@ -46,7 +46,9 @@ __device__ __forceinline__ T load_shared(unsigned address) {
 template <class T>
 __device__ __forceinline__ void store_shared(unsigned address, T value) {
   const auto bits = bit_cast<Bits<sizeof(T)>>(value);
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (sizeof(T) == 1) {
+    asm volatile("st.shared.b8 [%0], %1;" ::"r"(address), "r"(unsigned{bits}));
+  } else if constexpr (sizeof(T) == 2) {
     asm volatile("st.shared.b16 [%0], %1;" ::"r"(address), "h"(bits));
   } else if constexpr (sizeof(T) == 4) {
     asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(bits));

@@ -22,9 +22,16 @@ __device__ __forceinline__ uint4 realigned(uint4 low, uint4 high, int skew) {
   return {words[0], words[1], words[2], words[3]};
 }
 
-// Every row starts at a whole pack in shared memory. It reads only aligned packs that hold some of these bytes.
-__device__ __forceinline__ void load_rows(const uint8_t* corner, int64_t stride, int rows, int bytes, SharedRows to) {
+// Every row starts at a whole pack in shared memory. It reads aligned packs, but nothing from `end` on.
+__device__ __forceinline__ void load_rows(const uint8_t* corner, int64_t stride, int rows, int bytes,
+                                          const uint8_t* end, SharedRows to) {
   constexpr int kAhead = 3;
+#pragma unroll 1
+  for (; rows > 0 && end - (corner + (rows - 1) * stride) < bytes + kPackBytes - 1; --rows) {
+#pragma unroll 1
+    for (int i = threadIdx.x; i < bytes; i += kBlockThreads)
+      store_shared(to.at(rows - 1, i), load_readonly<uint8_t>(corner + (rows - 1) * stride + i));
+  }
   const SmallDivisor row_packs(ceil_div(bytes, kPackBytes));
   const int packs = rows * row_packs.value();
   if ((reinterpret_cast<uintptr_t>(corner) | stride) % kPackBytes == 0) {
@@ -128,7 +135,7 @@ __global__ void __launch_bounds__(kBlockThreads, resident_blocks(kResidentBandBl
   if (image.is_height_first) {
     for (int byte = 0; byte < source_bytes; byte += chunk) {
       const int bytes = min(chunk, source_bytes - byte);
-      load_rows(corner + byte, stride, source_rows, bytes, source);
+      load_rows(corner + byte, stride, source_rows, bytes, task->source_end, source);
       resample_height(down, source, bytes, between.from(0, byte));
       __syncthreads();
     }
@@ -136,7 +143,7 @@ __global__ void __launch_bounds__(kBlockThreads, resident_blocks(kResidentBandBl
   } else {
     for (int row = 0; row < source_rows; row += chunk) {
       const int count = min(chunk, source_rows - row);
-      load_rows(corner + row * stride, stride, count, source_bytes, source);
+      load_rows(corner + row * stride, stride, count, source_bytes, task->source_end, source);
       resample_width(across, source, count, between.from(row, 0));
       __syncthreads();
     }

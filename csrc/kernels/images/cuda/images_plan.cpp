@@ -104,6 +104,10 @@ class Planner {
     if (tiles) {
       task.layout = image.row_layout();
       task.tiles = *tiles;
+      const Strides& strides = image.source_strides;
+      task.source_end = image.source + (image.channels - 1) * strides.channel +
+                        (image.rows.source_size - 1) * strides.row + (image.columns.source_size - 1) * strides.pixel +
+                        1;
       blocks[kBands] = int64_t{tiles->down} * tiles->across * (image.channels / task.layout.channels);
       plan_.shared_bytes = std::max(plan_.shared_bytes, shared_bytes_of(task));
     } else {

@@ -37,7 +37,9 @@ struct Task {
   Image image;
   RowLayout layout;
   Table row_table, column_table;
-  Tiles tiles;  // for the band kernel
+  // For the band kernel.
+  Tiles tiles;
+  const uint8_t* source_end;
   // For the plain kernel: the sources that the second pass reads, and where the first pass leaves them.
   Span lines;
   int64_t between;
