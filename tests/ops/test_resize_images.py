@@ -184,6 +184,8 @@ BAD_CALLS = [
     (lambda a, b: ([a, b], {"boxes": torch.ones(2, 4, device="meta")}), ValueError, "boxes on the CPU"),
     (lambda a, b: ([a, b], {"flips": [True]}), ValueError, "a flip for each of 2 images, got 1"),
     (lambda a, b: ([a, b], {"flips": [True, 0.5]}), TypeError, "flip of image 1 to be a bool"),
+    (lambda a, b: ([a, b], {"flips": torch.ones(2, 1) > 0}), TypeError, "flip of image 0 to be a bool"),
+    (lambda a, b: ([a, b], {"channels_last": torch.contiguous_format}), TypeError, "channels_last to be a bool"),
     (lambda a, b: ([a, b], {"mean": MEAN}), ValueError, "both mean and std"),
     (lambda a, b: ([a, b], {"mean": MEAN[:2], "std": STD}), ValueError, "3 channels of image 0, got 2"),
     (lambda a, b: ([a, b], {"mean": MEAN, "std": (1, 0, 1)}), ValueError, "std without zeros"),
@@ -240,6 +242,16 @@ def test_a_batch_of_any_size_exports(device, fresh_compiler):
     assert_identical(program.module()(frames), evaluation_batch(frames))
 
 
+def test_boxes_and_flips_stay_inputs_of_an_exported_program(device, fresh_compiler):
+    class Augment(torch.nn.Module):
+        def forward(self, images, boxes, flips):
+            return ops.resize_images(images, (8, 8), boxes=boxes, flips=flips)
+
+    images, boxes, flips = photos(device, 2), torch.tensor([[1, 2, 9, 8], [0, 0, 30, 7]]), torch.tensor([True, False])
+    program = torch.export.export(Augment(), (images, boxes, flips))
+    assert_identical(program.module()(images, boxes + 2, ~flips), Augment()(images, boxes + 2, ~flips))
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_as_the_collate_function_of_workers():
     images = photos("cpu", 6)
@@ -261,7 +273,7 @@ def test_the_launches_do_not_grow_with_the_list_and_nothing_waits(cuda, forbid_s
             torch.cuda.synchronize()
         return sum("indexops" in event.name for event in profile.events())
 
-    assert launches(photos(cuda, 2)) == launches(photos(cuda, 15) * 40) <= 3
+    assert 0 < launches(photos(cuda, 2)) == launches(photos(cuda, 15) * 40) <= 3
 
 
 @pytest.mark.allocator

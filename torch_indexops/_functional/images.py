@@ -27,7 +27,7 @@ def _as_list(name: str, value: Any) -> Sequence[Any]:
     if isinstance(value, Tensor):
         if not value.is_cpu:
             raise ValueError(f"resize_images: expected {name} on the CPU, which spares a wait, got {value.device}")
-        value = value.long() if value.dtype == torch.bool else value
+        value = value.long() if value.dtype in (torch.bool, torch.uint8) else value
     if not isinstance(value, (list, tuple, int, float)) and hasattr(value, "tolist"):
         value = value.tolist()
     return value if isinstance(value, (list, tuple)) else [value]
@@ -59,12 +59,12 @@ def _flattened(name: str, rows: Sequence[Any], fields: Sequence[str]) -> list[in
     return flat
 
 
-def _flags(flips: Any) -> list[int]:
+def _flags(flips: Any) -> list[Any]:
     values = _as_list("flips", flips)
-    if _are_all(values, int):
+    if _are_all(values, int, torch.SymInt):
         return list(values)
     for index, flip in enumerate(() if _are_all(values, bool) else values):
-        if not isinstance(flip, (int, torch.SymInt)) and not isinstance(_as_list("flips", flip)[0], int):
+        if not isinstance(flip.tolist() if hasattr(flip, "tolist") else flip, int):
             raise TypeError(f"resize_images: expected the flip of image {index} to be a bool, got {flip!r}")
     return list(map(int, values))
 
@@ -115,6 +115,8 @@ def resize_images(
 
     Pillow's releases round differently. ``pillow_version``, such as ``(11, 3)``, names another than the installed one.
     """
+    if not isinstance(channels_last, bool):
+        raise TypeError(f"resize_images: expected channels_last to be a bool, got {channels_last!r}")
     tensors, sizes = _tensors(images), _as_list("size", size)
     has_size_for_each = not sizes or (not is_integer(sizes[0]) and len(_as_list("size", sizes[0])) != 1)
     if not tensors:
@@ -131,6 +133,6 @@ def resize_images(
         _reals("mean", mean),
         _reals("std", std),
         out_dtype,
-        bool(channels_last),
+        channels_last,
         _INSTALLED_PILLOW if pillow_version is None else _integers("pillow_version", pillow_version),
     )
