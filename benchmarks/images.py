@@ -6,7 +6,9 @@ python -m benchmarks.images --random 20 --seed 1 --output rows.csv
 from __future__ import annotations
 
 import argparse
+import importlib
 import random
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -136,8 +138,11 @@ def wall_times(case: Case, layout: str, device: torch.device) -> report.Row:
 def kernel_times(case: Case, layout: str, device: torch.device) -> report.Row:
     photos, row = case.photos(device), {}
     for name, call in ({"ours": _our_call(case, photos, layout)} | _with_cvcuda(case, photos)).items():
-        call()
-        row[f"{name}_kernel_us"] = kernel_time(call, 5)
+        try:
+            call()
+            row[f"{name}_kernel_us"] = kernel_time(call, 5)
+        except RuntimeError as error:  # a case that a peer refuses must not cost all the others
+            print(f"{case}: {name} failed: {error}", file=sys.stderr)
     return row
 
 
@@ -155,6 +160,8 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--output", type=Path, help="write the rows to this CSV file")
     options = parser.parse_args()
+    if options.device.type == "cuda":
+        importlib.import_module("cvcuda")  # to fail before the timings
     torch.set_num_threads(1)
     cases = CASES + draw(options.random, options.seed)
     runs = [(case, layout, options.device) for case in cases for layout in ("interleaved", "planar")]
