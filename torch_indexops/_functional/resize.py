@@ -19,12 +19,12 @@ interpolate_op = entry("interpolate")
 
 MODES = tuple(extension.resize_modes())
 _MODES_WITHOUT_CORNERS = tuple(mode for mode, has_corners in extension.resize_modes().items() if not has_corners)
-_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 def covers(input: Tensor) -> bool:
     """Whether this binary can resize the tensor in every mode, forward and backward."""
-    return input.dtype in _FLOATS and input.layout == torch.strided and extension.has_kernels_for(str(input.device))
+    return input.dtype in FLOATS and input.layout == torch.strided and extension.has_kernels_for(str(input.device))
 
 
 def _per_axis(op: str, name: str, value: Any, rank: int) -> Sequence[Any]:

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from .._functional.resize import FLOATS
 from .._tools.report import report_declined
 from .._torch_private import (
     aten_casts,
@@ -27,7 +28,6 @@ from .._torch_private import (
 from .compiled_resize import ResizeCall, bind, read_call
 
 _CAST_METHODS = ("to", "type", "type_as", "float", "double", "half", "bfloat16", "contiguous")
-_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _METADATA = ("size", "dim", "numel", "shape", "ndim", "dtype", "device")
 
 
@@ -82,7 +82,7 @@ def remember_resize(index: int, /, *args: Any, **kwargs: Any) -> ResizeCall | No
 def _reason_not_to_fuse(call: ResizeCall | None, casts: list[Tensor], loss: _Loss) -> str | None:
     if call is None or call.resize is None or "linear" not in call.resize.mode or call.resize.antialias:
         return "the resize before it is not linear, bilinear or trilinear without antialias"
-    if any(cast.dtype not in _FLOATS for cast in casts):
+    if any(cast.dtype not in FLOATS for cast in casts):
         return "a cast after the resize does more than round"
     if has_saved_tensor_hooks():
         return "it is under saved-tensor hooks, which might round the labels that it saves"
