@@ -1,7 +1,5 @@
 // The CPU takes the result tile by tile. The height is resampled on rows as they lie, and the width on transposed
 // blocks of rows, so that both are sums of whole vectors.
-#include <memory>
-
 #include "kernels/common/cpu.h"
 #include "kernels/common/pack.h"
 #include "kernels/images/cpu/byte_lines.h"
