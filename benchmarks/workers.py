@@ -59,4 +59,6 @@ def prepare_then_measure(
                     rows += timing.result()
                 progress.update()
             pool.submit(release_memory).result()
+        for pool in pools:  # side by side, since each takes seconds to end
+            pool.shutdown(wait=False)
         return rows, failures
