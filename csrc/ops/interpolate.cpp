@@ -76,10 +76,9 @@ void resize_into(const Tensor& target, const Tensor& source, const ResizeGeometr
              /*picks=*/is_forward && geometry.is_nearest());
 }
 
-// On the CPU, uint8 images are resized in fixed point.
-bool is_cpu_image(const Tensor& input, at::ScalarType result_dtype, Filter filter) {
-  return stands_for_cpu(input) && result_dtype == at::kByte && input.dim() == 4 &&
-         (resize::is_curve(filter) || filter == Filter::kOverlap);
+// These are resized in fixed point.
+bool is_image(const Tensor& input, at::ScalarType result_dtype, Filter filter) {
+  return result_dtype == at::kByte && input.dim() == 4 && (resize::is_curve(filter) || filter == Filter::kOverlap);
 }
 
 // Later releases also recognise hwc.permute(2, 0, 1)[None], whose batch stride fits no layout.
@@ -92,6 +91,13 @@ bool image_is_channels_last(const Tensor& image) {
   return c10::is_channels_last_strides_2d<SymInt>(image.sym_sizes(), strides);
 }
 
+// Only its later releases have lanczos. It misreads the rows of a result that is one pixel wide, and the stride of an
+// input's side of one pixel.
+bool aten_resizes_image(const Tensor& input, SymIntArrayRef output_size, Filter filter) {
+  return (filter == Filter::kLinear || filter == Filter::kCubic) && output_size[1] != 1 && input.size(2) != 1 &&
+         input.size(3) != 1;
+}
+
 // PyTorch's own kernel defines the bits.
 Tensor resize_image_with_aten(const Tensor& input, SymIntArrayRef output_size, Filter filter, bool align_corners,
                               ScaleFactors scales, bool antialias) {
@@ -101,16 +107,19 @@ Tensor resize_image_with_aten(const Tensor& input, SymIntArrayRef output_size, F
   return kernel(input, output_size, align_corners, scale(0), scale(1));
 }
 
-// The same arithmetic, width first, where PyTorch's kernel cannot serve: only its later releases have lanczos, and it
-// misreads the rows of a result that is one pixel wide.
-Tensor resize_image_in_fixed_point(const Tensor& input, SymIntArrayRef output_size, const ResizeGeometry& geometry) {
-  const bool channels_last = image_is_channels_last(input);
-  const Tensor output = allocate_resized(input, output_size, at::kByte, channels_last);
-  const Tensor image = input.contiguous(channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous);
-  const resize::Problem problem =
-      describe_resize(image, output, geometry.rules(at::kDouble), Direction::kForward, false);
-  reporting_out_of_memory(input.device(), [&] { resize::run_fixed_point_cpu(problem); });
-  return output;
+// The same arithmetic, width first, for CUDA and for what PyTorch's kernel cannot serve.
+void resize_image_in_fixed_point(const Tensor& output, const Tensor& input, const ResizeGeometry& geometry) {
+  AxisRules rules = geometry.rules(at::kDouble);
+  for (resize::AxisRule& rule : rules) {  // whatever the scale factor, as in that kernel
+    if (resize::is_curve(rule.filter) && rule.input_size == rule.output_size) rule = rule.identity(rule.input_size);
+  }
+  const auto layout = image_is_channels_last(input) ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
+  const Tensor image = input.is_cpu() ? input.contiguous(layout) : input;
+  const resize::Problem problem = describe_resize(image, output, rules, Direction::kForward, false);
+  if (problem.is_identity()) return run_kernel(input, output, rules, Direction::kForward, false);
+  run_on(
+      input.device(), [&] { resize::run_fixed_point_cpu(problem); },
+      [&](auto& call) { resize::run_fixed_point_cuda(problem, call); });
 }
 
 at::ScalarType result_dtype(const char* op, const Tensor& source, std::optional<at::ScalarType> out_dtype) {
@@ -136,16 +145,15 @@ Tensor interpolate_into(const Tensor& out, const Tensor& input, SymIntArrayRef o
                                  mode, "' expected a uint8, float16, bfloat16, float32 or float64 input, got ",
                                  input.scalar_type());
   const at::ScalarType dtype = result_dtype("interpolate", input, out_dtype);
-  const bool is_image = is_cpu_image(input, dtype, filter);
-  if (is_image && needs_kernel(input)) {
-    if ((filter != Filter::kLinear && filter != Filter::kCubic) || output_size[1] == 1)
-      return resize_image_in_fixed_point(input, output_size, geometry);
+  const bool is_fixed_point = is_image(input, dtype, filter), is_cpu_image = is_fixed_point && stands_for_cpu(input);
+  if (is_cpu_image && needs_kernel(input) && aten_resizes_image(input, output_size, filter))
     return resize_image_with_aten(input, output_size, filter, align_corners, scale_factors, antialias);
-  }
   Tensor output = allocate_resized(
       input, output_size, dtype,
-      is_image ? image_is_channels_last(input) : output_is_channels_last(input, filter == Filter::kArea), out);
-  if (needs_kernel(output)) resize_into(output, input, geometry, Direction::kForward);
+      is_cpu_image ? image_is_channels_last(input) : output_is_channels_last(input, filter == Filter::kArea), out);
+  if (!needs_kernel(output)) return output;
+  is_fixed_point ? resize_image_in_fixed_point(output, input, geometry)
+                 : resize_into(output, input, geometry, Direction::kForward);
   return output;
 }
 

@@ -16,11 +16,7 @@ from torch_indexops import interpolate
 
 
 def uses_fixed_point(x, arguments):
-    return (
-        x.device.type == "cpu"
-        and x.dim() == 4
-        and arguments["mode"] in ("bilinear", "bicubic", "lanczos", "inter-area")
-    )
+    return x.dim() == 4 and arguments["mode"] in ("bilinear", "bicubic", "lanczos", "inter-area")
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -46,8 +42,59 @@ def test_uint8_on_the_cpu_has_pytorchs_bits():
         x = random_tensor(rng, shape, torch.uint8, "cpu")
         if uses_fixed_point(x, arguments) and arguments["mode"] not in lacking:
             actual = interpolate(x, **arguments)
-            if actual.shape[-1] > 1:  # PyTorch is wrong for a single column
+            if min(actual.shape[-1], *shape[2:]) > 1:  # PyTorch can be wrong for a single column
                 assert_identical(actual, F.interpolate(x, **arguments), f"{shape} {arguments}")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_uint8_images_have_the_same_bits_on_both_devices(cuda, seed):
+    rng = random.Random(seed)
+    for _ in range(4 * CALLS_PER_SEED):
+        mode = rng.choice(["bilinear", "bicubic", "lanczos", "inter-area"])
+        arguments = {"mode": mode, "antialias": mode == "lanczos"}
+        if mode in ("bilinear", "bicubic"):
+            arguments |= {"antialias": rng.random() < 0.5, "align_corners": rng.random() < 0.3}
+        sides = [rng.choice([round(700 ** rng.random()), 32 * rng.randint(1, 9)]) for _ in range(4)]
+        if rng.random() < 0.3:
+            arguments["scale_factor"] = [max(rng.choice([1.0004, rng.uniform(0.05, 3)]), 1.01 / n) for n in sides[:2]]
+        else:
+            arguments["size"] = sides[2:]
+        shape = (rng.randint(1, 3), rng.choice([1, 2, 3, 3, 4, 7, 11]), *sides[:2])
+        x = random_tensor(rng, shape, torch.uint8, cuda)
+        expected = interpolate(x.cpu(), **arguments)
+        for _ in range(2):  # the second call finds its tables
+            assert torch.equal(interpolate(x, **arguments).cpu(), expected), f"{shape} {x.stride()} {arguments}"
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "size"), [((3, 90_001), (2, 3)), ((50_000, 5), (3, 2)), ((2, 3), (3, 70_001)), ((1080, 1920), (360, 640))]
+)
+def test_extreme_uint8_images_have_the_same_bits_on_both_devices(cuda, shape, size, antialias):
+    x = torch.randint(256, (2, *shape, 3), dtype=torch.uint8).movedim(-1, 1)
+    resize = partial(interpolate, size=size, mode="bilinear", antialias=antialias)
+    assert torch.equal(resize(x.to(cuda)).cpu(), resize(x))
+
+
+@pytest.mark.parametrize("layout", ["planar", "interleaved", "one interleaved image"])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_bilinear_frames_have_the_same_bits_on_both_devices(cuda, channels, layout):
+    x = torch.randint(256, (6, 270, 481, channels), dtype=torch.uint8, device=cuda).movedim(-1, 1)
+    x = x.contiguous() if layout == "planar" else x[0][None] if layout.startswith("one") else x
+    for size in [(540, 960), (541, 963), (200, 328), (90, 161), (31, 1000), (270, 80)]:
+        for align_corners in (False, True):
+            resize = partial(interpolate, size=size, mode="bilinear", align_corners=align_corners)
+            assert torch.equal(resize(x).cpu(), resize(x.cpu())), size
+
+
+def test_uint8_images_replay_in_a_cuda_graph(cuda):
+    x = torch.zeros(2, 3, 37, 53, dtype=torch.uint8, device=cuda)
+    resize, graph = partial(interpolate, size=(61, 29), mode="bicubic"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = resize(x)
+    x.random_()
+    graph.replay()
+    assert torch.equal(y.cpu(), resize(x.cpu()))
 
 
 @pytest.mark.parametrize(
@@ -69,8 +116,8 @@ def test_uint8_on_the_cpu_has_pytorchs_bits():
     ],
     ids=str,
 )
-def test_fixed_point_gives_the_bits_of_pytorch_2_16(arguments, expected):
-    x = (torch.arange(35) ** 2 * 37 % 256).to(torch.uint8).view(1, 1, 5, 7)
+def test_fixed_point_gives_the_bits_of_pytorch_2_16(device, arguments, expected):
+    x = (torch.arange(35, device=device) ** 2 * 37 % 256).to(torch.uint8).view(1, 1, 5, 7)
     assert interpolate(x, **arguments)[0, 0].tolist() == expected
 
 
@@ -83,6 +130,14 @@ def test_uint8_resized_to_a_single_column(device, mode, antialias, layout):
     assert (interpolate(x, **arguments) - reference.interpolate(x, **arguments)).abs().max() <= 1.2
 
 
+@pytest.mark.parametrize("shape", [(33, 1), (1, 33)])
+def test_uint8_with_a_side_of_one_pixel_and_any_stride(device, shape):
+    line = torch.randint(256, (33,), dtype=torch.uint8, device=device)
+    x = line.as_strided((1, 1, *shape), (1, 1, *(1 if side > 1 else 33 for side in shape)))
+    arguments = {"size": (50, 40), "mode": "bilinear"}
+    assert (interpolate(x, **arguments) - reference.interpolate(x, **arguments)).abs().max() <= 0.51
+
+
 @pytest.mark.parametrize("size", [(23, 31), (130, 100)])
 @pytest.mark.parametrize(
     ("mode", "resample"), [("bilinear", "BILINEAR"), ("bicubic", "BICUBIC"), ("lanczos", "LANCZOS")]
@@ -92,9 +147,7 @@ def test_antialiased_images_agree_with_pillow(device, mode, resample, size, full
     pixels = torch.randint(*(0, 256) if full_range else (70, 186), (60, 80, 3), dtype=torch.uint8)
     expected = numpy.array(Image.fromarray(pixels.numpy()).resize(size[::-1], Image.Resampling[resample]))
     actual = interpolate(pixels.permute(2, 0, 1)[None].to(device), size, mode=mode, antialias=True)
-    # Pillow clamps the overshoot of an enlargement between the axes, and CUDA does not.
-    overshoots = full_range and device == "cuda" and mode != "bilinear" and size[1] > 80
-    allowed = 48 if overshoots else 2 if full_range else 1
+    allowed = 2 if full_range else 1
     assert (actual[0].permute(1, 2, 0).cpu().int() - torch.from_numpy(expected)).abs().max() <= allowed
 
 

@@ -265,6 +265,19 @@ def test_the_report_counts_one_call(device, capsys):
     assert [row[:4] for row in report.rows] == [("resize_images", f"{device} float32 5x3x28x28", "", 1)]
 
 
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("out_dtype", [None, torch.float16, torch.float32, torch.float64], ids=str)
+def test_a_list_of_more_tiles_than_the_card_holds(cuda, out_dtype, channels_last):
+    rng = random.Random(0)
+    images = [noise(rng.randint(20, 300), rng.randint(20, 300), 3).movedim(-1, 0) for _ in range(10)]
+    images += [image.contiguous() for image in images]
+    arguments = {"size": (131, 157), "mode": "bicubic", "out_dtype": out_dtype, "channels_last": channels_last}
+    if out_dtype:
+        arguments |= {"mean": (0.1, 0.5, 0.9), "std": 0.3}
+    actual = ops.resize_images([image.to(cuda) for image in images] * 70, **arguments)
+    assert (actual.unflatten(0, (70, 20)) == ops.resize_images(images, **arguments).to(cuda)).all()
+
+
 def test_the_launches_do_not_grow_with_the_list_and_nothing_waits(cuda, forbid_sync):
     def launches(images):
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:

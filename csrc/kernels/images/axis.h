@@ -15,8 +15,8 @@ constexpr int kFractionBits = 22;  // of a weight
 constexpr int kHalfLevel = 1 << (kFractionBits - 1);
 constexpr int kMaxSide = 1 << 24;  // Pillow passes sizes as floats
 
-INDEXOPS_HOST_DEVICE int level_of(int sum_from_half_level) {
-  return std::min(std::max(sum_from_half_level >> kFractionBits, 0), 255);
+INDEXOPS_HOST_DEVICE int level_of(int sum_from_half_level, int fraction_bits = kFractionBits) {
+  return std::min(std::max(sum_from_half_level >> fraction_bits, 0), 255);
 }
 
 // A product that no compiler fuses with the next addition.
@@ -57,6 +57,17 @@ struct alignas(8) Span {
 
 INDEXOPS_HOST_DEVICE Span hull_of(Span a, Span b) { return {std::min(a.first, b.first), std::max(a.end, b.end)}; }
 
+constexpr double kReachSlack = 1.01;  // a sample for cutting to whole ones, and a little for rounding
+
+// Bounds on the windows of an axis, which cost no scan of it.
+struct Reach {
+  int source_size, size;
+  double step, length;  // of the windows
+  int max_taps;
+
+  int span(int targets) const { return std::min<double>((targets - 1) * step + length, source_size); }
+};
+
 // A target is a pixel of the result. Its position is where it lies in the resized image, before the crop and the flip.
 struct Axis {
   Filter filter;
@@ -92,43 +103,50 @@ struct Axis {
     return target >= size || position(target) < 0 || position(target) >= resized_size;
   }
 
-  // Padding has the window of the nearest real pixel, so that windows never turn back.
+  // Padding has that of the nearest real pixel, so that windows never turn back.
+  INDEXOPS_HOST_DEVICE int real_position(int target) const {
+    return std::min(std::max(position(std::min(target, size - 1)), 0), resized_size - 1);
+  }
+
   INDEXOPS_HOST_DEVICE Span window(int target) const {
-    const double middle = centre(std::min(std::max(position(std::min(target, size - 1)), 0), resized_size - 1));
+    const double middle = centre(real_position(target));
     return {std::max(static_cast<int>(middle - support() + 0.5), 0),
             std::min(static_cast<int>(middle + support() + 0.5), source_size)};
   }
 
   Span hull(Span targets) const { return hull_of(window(targets.first), window(targets.end - 1)); }
 
-  // A bound on the hull of so many adjacent targets.
-  int max_span(int targets) const { return std::min<double>((targets - 1) * scale() + 2 * support() + 2, source_size); }
+  Reach reach() const {
+    Reach bounds{source_size, size, scale(), 2 * support() + kReachSlack, 1};
+    if (filter != Filter::kNearest) bounds.max_taps = bounds.span(1);
+    return bounds;
+  }
 };
 
 // Takes the targets of an axis in the order of their positions, and may skip some.
 class Weigher {
  public:
-  INDEXOPS_HOST_DEVICE explicit Weigher(const Axis& axis) : axis_(axis), coordinate_(times(axis.scale(), 0.5)) {}
+  INDEXOPS_HOST_DEVICE explicit Weigher(const Axis& axis)
+      : axis_(axis), per_sample_(1 / axis.stretch()), coordinate_(times(axis.scale(), 0.5)) {}
 
-  // Writes weights[tap * stride] for each tap of the window, which it returns. It needs as many `responses`.
-  INDEXOPS_HOST_DEVICE Span weigh(int target, int* weights, double* responses, int64_t stride) {
-    const Span window = axis_.window(target);
-    const int position = axis_.position(target);
-    if (axis_.is_padding(target) || axis_.filter == Filter::kNearest) {
-      const int sample = axis_.is_padding(target) ? -1 : nearest_sample(position);
-      for (int tap = 0; tap < window.count(); ++tap)
-        weights[tap * stride] = window.first + tap == sample ? 1 << kFractionBits : 0;
-      return window;
-    }
-    const double centre = axis_.centre(position), per_sample = 1 / axis_.stretch();
-    double total = 0;
-    for (int tap = 0; tap < window.count(); ++tap)
-      total += responses[tap * stride] = response(axis_.filter, times(window.first + tap - centre + 0.5, per_sample));
-    for (int tap = 0; tap < window.count(); ++tap) {
-      const double weight = responses[tap * stride] / (total == 0 ? 1 : total);
-      weights[tap * stride] = static_cast<int>(times(weight, 1 << kFractionBits) + (weight < 0 ? -0.5 : 0.5));
-    }
-    return window;
+  // Turns to `target`, and returns its window.
+  INDEXOPS_HOST_DEVICE Span start(int target) {
+    is_padding_ = axis_.is_padding(target);
+    centre_ = axis_.centre(axis_.position(target));
+    if (axis_.filter != Filter::kNearest) return axis_.window(target);
+    const int sample = nearest_sample(axis_.real_position(target));
+    return {sample, sample + 1};
+  }
+
+  INDEXOPS_HOST_DEVICE double response_to(int source) const {
+    if (is_padding_ || axis_.filter == Filter::kNearest) return !is_padding_;
+    return response(axis_.filter, times(source - centre_ + 0.5, per_sample_));
+  }
+
+  // `total` is the sum of the window's responses, taken in their order.
+  INDEXOPS_HOST_DEVICE static int weight(double response, double total) {
+    const double share = response / (total == 0 ? 1 : total);
+    return static_cast<int>(times(share, 1 << kFractionBits) + (share < 0 ? -0.5 : 0.5));
   }
 
  private:
@@ -140,8 +158,10 @@ class Weigher {
   }
 
   const Axis axis_;
+  const double per_sample_;
   int position_ = 0;
-  double coordinate_;
+  double coordinate_, centre_ = 0;
+  bool is_padding_ = false;
 };
 
 }  // namespace indexops::images

@@ -13,6 +13,10 @@ constexpr int kMaxPixelBytes = 8;  // a row with a longer step is mostly gaps
 
 struct Strides {
   int64_t channel, row, pixel;  // in elements
+
+  bool operator==(const Strides& other) const {
+    return channel == other.channel && row == other.row && pixel == other.pixel;
+  }
 };
 
 // How a kernel reads a row as a run of bytes.
@@ -29,11 +33,10 @@ struct RowLayout {
   }
 };
 
-struct Image {
+struct Pixels {
   const uint8_t* source;  // the corner of its box
   void* target;
   Strides source_strides, target_strides;
-  Axis rows, columns;
   int channels;
   bool is_height_first;
 
@@ -43,6 +46,10 @@ struct Image {
     const bool is_interleaved = source_strides.channel == 1 && channels <= source_strides.pixel;
     return {static_cast<int>(source_strides.pixel), is_interleaved ? channels : 1};
   }
+};
+
+struct Image : Pixels {
+  Axis rows, columns;
 };
 
 // What each level becomes in the target: table[channel * channel_stride + level], or itself if that is one byte.

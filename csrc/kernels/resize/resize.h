@@ -54,7 +54,9 @@ struct Problem {
 void run_cpu(const Problem& problem);
 void run_cuda(const Problem& problem, CudaContext& context);
 
-// A 2-D uint8 image, dense in the target's layout, in the fixed-point arithmetic of PyTorch's CPU kernels.
+// A 2-D uint8 image in the fixed-point arithmetic of PyTorch's CPU kernels. On the CPU it is dense in the target's
+// layout.
 void run_fixed_point_cpu(const Problem& problem);
+void run_fixed_point_cuda(const Problem& problem, CudaContext& context);
 
 }  // namespace indexops::resize

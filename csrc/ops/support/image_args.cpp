@@ -151,13 +151,11 @@ images::Image ImageList::describe(int64_t index, const Tensor& result) const {
         source == resized ? Filter::kNearest : filter_, source, resized, crop_origin(resized, size), size, flips};
   };
   const Tensor& source = tensor(index);
-  images::Image image{source.const_data_ptr<uint8_t>() + offset_in(source),
-                      static_cast<char*>(result.mutable_data_ptr()) + offset_in(result) * result.element_size(),
-                      strides_of(source),
-                      strides_of(result),
+  images::Image image{{source.const_data_ptr<uint8_t>() + offset_in(source),
+                       static_cast<char*>(result.mutable_data_ptr()) + offset_in(result) * result.element_size(),
+                       strides_of(source), strides_of(result), static_cast<int>(source.size(-3))},
                       axis(0, false),
-                      axis(1, !flips_.empty() && flips_[index] != 0),
-                      static_cast<int>(source.size(-3))};
+                      axis(1, !flips_.empty() && flips_[index] != 0)};
   if (!boxes_.empty()) {
     image.source += boxes_[4 * index].expect_int() * image.source_strides.row +
                     boxes_[4 * index + 1].expect_int() * image.source_strides.pixel;

@@ -16,19 +16,22 @@ namespace indexops {
 #define INDEXOPS_SM80_ASM(...) __trap()
 #endif
 
-#define INDEXOPS_MULTIPLY_BYTES(b_type)                                                                        \
-  INDEXOPS_SM80_ASM("mma.sync.aligned.m16n8k32.row.col.s32.u8." b_type                                         \
+#define INDEXOPS_MULTIPLY_BYTES(types)                                                                         \
+  INDEXOPS_SM80_ASM("mma.sync.aligned.m16n8k32.row.col.s32." types                                             \
                     ".s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : "+r"(c[0]),       \
                     "+r"(c[1]), "+r"(c[2]), "+r"(c[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b.x), \
                     "r"(b.y))
 
-// C += A * B, where A is unsigned.
-template <bool IsSigned>
+// C += A * B.
+template <bool IsASigned, bool IsBSigned>
 __device__ __forceinline__ void multiply_bytes(int (&c)[4], const unsigned (&a)[4], uint2 b) {
-  if constexpr (IsSigned) {
-    INDEXOPS_MULTIPLY_BYTES("s8");
+  static_assert(!(IsASigned && IsBSigned));
+  if constexpr (IsASigned) {
+    INDEXOPS_MULTIPLY_BYTES("s8.u8");
+  } else if constexpr (IsBSigned) {
+    INDEXOPS_MULTIPLY_BYTES("u8.s8");
   } else {
-    INDEXOPS_MULTIPLY_BYTES("u8");
+    INDEXOPS_MULTIPLY_BYTES("u8.u8");
   }
 }
 
@@ -47,11 +50,11 @@ __device__ __forceinline__ void load_matrices(unsigned (&matrices)[4], unsigned 
   }
 }
 
-// Two numbers, each clamped to a byte.
-__device__ __forceinline__ unsigned short saturated_pair(int first, int second) {
-  unsigned pair = 0;
-  INDEXOPS_SM80_ASM("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;" : "=r"(pair) : "r"(second), "r"(first));
-  return pair;
+// Two numbers, each clamped to a byte, below the low half of `above`.
+__device__ __forceinline__ unsigned saturated_pair(int first, int second, unsigned above = 0) {
+  unsigned bytes = 0;
+  INDEXOPS_SM80_ASM("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(second), "r"(first), "r"(above));
+  return bytes;
 }
 
 #undef INDEXOPS_LOAD_MATRICES

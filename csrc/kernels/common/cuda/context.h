@@ -20,6 +20,7 @@ struct DeviceInfo {
   // compiled for those cards waits as it then must.
   bool launches_early;
   bool multiplies_bytes;  // on the tensor cores, in the shape that needs code for sm_80
+  int shared_bytes;       // of a multiprocessor
 };
 
 // `device` must be the current one.

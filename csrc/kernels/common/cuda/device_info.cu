@@ -17,10 +17,11 @@ DeviceInfo query(int device) {
     return {};
   }
   check(status);
-  int multiprocessors;
+  int multiprocessors, shared_bytes;
+  check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device));
   check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
   return {multiprocessors, /*has_kernels=*/true, /*launches_early=*/attributes.ptxVersion >= 90,
-          /*multiplies_bytes=*/attributes.ptxVersion >= 80};
+          /*multiplies_bytes=*/attributes.ptxVersion >= 80, shared_bytes};
 }
 
 }  // namespace

@@ -48,9 +48,9 @@ __device__ __forceinline__ Int kept(Int value) {
 
 // pointer + offset, hidden from the optimiser, which would otherwise keep a pointer per access alive across loops.
 template <class T>
-__device__ __forceinline__ T* advance(T* pointer, int offset) {
+__device__ __forceinline__ T* advance(T* pointer, int offset, int step_bytes = sizeof(T)) {
   T* result;
-  asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(result) : "r"(offset), "n"(sizeof(T)), "l"(pointer));
+  asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(result) : "r"(offset), "r"(step_bytes), "l"(pointer));
   return result;
 }
 

@@ -27,13 +27,20 @@ class SharedMemory {
   unsigned address_;
 };
 
-template <class T>
+template <class T, std::enable_if_t<sizeof(T) <= kPackBytes, int> = 0>
 __device__ __forceinline__ T load_shared(unsigned address) {
   Bits<sizeof(T)> bits;
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (sizeof(T) == 1) {
+    unsigned word;
+    asm volatile("ld.shared.u8 %0, [%1];" : "=r"(word) : "r"(address));
+    __builtin_assume(word < 256);
+    bits = word;
+  } else if constexpr (sizeof(T) == 2) {
     asm volatile("ld.shared.b16 %0, [%1];" : "=h"(bits) : "r"(address));
   } else if constexpr (sizeof(T) == 4) {
     asm volatile("ld.shared.b32 %0, [%1];" : "=r"(bits) : "r"(address));
+  } else if constexpr (sizeof(T) == 8) {
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(bits.x), "=r"(bits.y) : "r"(address));
   } else {
     static_assert(sizeof(T) == kPackBytes);
     asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
@@ -43,7 +50,7 @@ __device__ __forceinline__ T load_shared(unsigned address) {
   return bit_cast<T>(bits);
 }
 
-template <class T>
+template <class T, std::enable_if_t<sizeof(T) <= kPackBytes, int> = 0>
 __device__ __forceinline__ void store_shared(unsigned address, T value) {
   const auto bits = bit_cast<Bits<sizeof(T)>>(value);
   if constexpr (sizeof(T) == 1) {
@@ -57,6 +64,22 @@ __device__ __forceinline__ void store_shared(unsigned address, T value) {
     asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(bits.x), "r"(bits.y), "r"(bits.z),
                  "r"(bits.w));
   }
+}
+
+// The same for a struct of several packs.
+template <class T, std::enable_if_t<(sizeof(T) > kPackBytes), int> = 0>
+__device__ __forceinline__ T load_shared(unsigned address) {
+  Pack<uint4, sizeof(T) / kPackBytes> packs;
+#pragma unroll
+  for (int i = 0; i < sizeof(T) / kPackBytes; ++i) packs.values[i] = load_shared<uint4>(address + i * kPackBytes);
+  return bit_cast<T>(packs);
+}
+
+template <class T, std::enable_if_t<(sizeof(T) > kPackBytes), int> = 0>
+__device__ __forceinline__ void store_shared(unsigned address, const T& value) {
+  const auto packs = bit_cast<Pack<uint4, sizeof(T) / kPackBytes>>(value);
+#pragma unroll
+  for (int i = 0; i < sizeof(T) / kPackBytes; ++i) store_shared(address + i * kPackBytes, packs.values[i]);
 }
 
 // The pack arrives by the end of finish_copies(), which the whole block calls.

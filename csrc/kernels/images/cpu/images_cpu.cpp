@@ -16,7 +16,7 @@ class Taps {
   void build(const Axis& axis) {
     if (axis == axis_) return;
     axis_ = axis;
-    pitch_ = axis.max_span(1);
+    pitch_ = axis.reach().max_taps;
     windows_.resize(axis.size);
     weights_.resize(axis.size * pitch_);
     std::vector<double> responses(pitch_);
@@ -24,7 +24,10 @@ class Taps {
     for (int i = 0; i < axis.size; ++i) {
       const int target = axis.flips ? axis.size - 1 - i : i;
       int* const weights = &weights_[target * pitch_];
-      Span& window = windows_[target] = weigher.weigh(target, weights, responses.data(), 1);
+      Span& window = windows_[target] = weigher.start(target);
+      double total = 0;
+      for (int tap = 0; tap < window.count(); ++tap) total += responses[tap] = weigher.response_to(window.first + tap);
+      for (int tap = 0; tap < window.count(); ++tap) weights[tap] = Weigher::weight(responses[tap], total);
       while (window.count() > 0 && weights[window.count() - 1] == 0) --window.end;
       if (window.count() > 0 && weights[0] == 0) {
         const int zeros = std::find_if(weights, weights + window.count(), [](int weight) { return weight; }) - weights;

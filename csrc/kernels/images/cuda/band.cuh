@@ -3,167 +3,151 @@
 #pragma once
 
 #include "kernels/common/cuda/launch.cuh"
-#include "kernels/common/cuda/small_divisor.cuh"
-#include "kernels/images/cuda/band_passes.cuh"
+#include "kernels/images/cuda/tile_load.cuh"
+#include "kernels/images/cuda/tile_store.cuh"
 
 namespace indexops::images {
 
-constexpr int kResidentBandBlocks = 4;  // as many as shared memory allows
+// One thread works these out, and leaves them in shared memory. Each is read when its turn comes, and so holds no
+// registers during the others.
+template <int WeightBytes>
+struct TileSteps {
+  struct alignas(kPackBytes) Order {
+    bool is_height_first;
+    int first_lines, chunk_lines, second_lines;
+  };
 
-// The pack that starts `skew` bytes into `low`.
-__device__ __forceinline__ uint4 realigned(uint4 low, uint4 high, int skew) {
-  unsigned words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-  for (int i = 0; i < 6; ++i) words[i] = skew & 8 ? words[i + 2] : words[i];
-#pragma unroll
-  for (int i = 0; i < 5; ++i) words[i] = skew & 4 ? words[i + 1] : words[i];
-#pragma unroll
-  for (int i = 0; i < 4; ++i) words[i] = __funnelshift_r(words[i], words[i + 1], 8 * skew);
-  return {words[0], words[1], words[2], words[3]};
-}
-
-// Every row starts at a whole pack in shared memory. It reads aligned packs, but nothing from `end` on.
-__device__ __forceinline__ void load_rows(const uint8_t* corner, int64_t stride, int rows, int bytes,
-                                          const uint8_t* end, SharedRows to) {
-  constexpr int kAhead = 3;
-#pragma unroll 1
-  for (; rows > 0 && end - (corner + (rows - 1) * stride) < bytes + kPackBytes - 1; --rows) {
-#pragma unroll 1
-    for (int i = threadIdx.x; i < bytes; i += kBlockThreads)
-      store_shared(to.at(rows - 1, i), load_readonly<uint8_t>(corner + (rows - 1) * stride + i));
-  }
-  const SmallDivisor row_packs(ceil_div(bytes, kPackBytes));
-  const int packs = rows * row_packs.value();
-  if ((reinterpret_cast<uintptr_t>(corner) | stride) % kPackBytes == 0) {
-    for (int index = threadIdx.x; index < packs; index += kBlockThreads) {
-      const auto [pack, row] = unravel(index, row_packs);
-      start_copy(to.at(row, pack * kPackBytes), corner + row * stride + pack * kPackBytes);
-    }
-  } else {
-#pragma unroll 1
-    for (int first = threadIdx.x; first < packs; first += kAhead * kBlockThreads) {
-      uint4 lows[kAhead], highs[kAhead];
-      unsigned places[kAhead];  // with the skew in their low bits
-#pragma unroll
-      for (int i = 0; i < kAhead; ++i) {
-        const auto [pack, row] = unravel(min(first + i * kBlockThreads, packs - 1), row_packs);
-        const uint8_t* const start = corner + row * stride + pack * kPackBytes;
-        const int skew = reinterpret_cast<uintptr_t>(start) % kPackBytes;
-        const bool straddles = skew > 0 && (pack + 1) * kPackBytes - skew < bytes;
-        lows[i] = load_readonly<uint4>(start - skew);
-        highs[i] = load_readonly<uint4>(start - skew + straddles * kPackBytes);
-        places[i] = to.at(row, pack * kPackBytes) + skew;
-      }
-#pragma unroll
-      for (int i = 0; i < kAhead; ++i) {
-        const int skew = places[i] % kPackBytes;
-        if (first + i * kBlockThreads < packs) store_shared(places[i] - skew, realigned(lows[i], highs[i], skew));
-      }
-    }
-  }
-  finish_copies();
-}
-
-// A finished tile, and where it goes. Each row leaves as one run, or as one for each channel if the target parts them.
-template <class Word>
-struct TileStore {
-  const uint8_t* tile;
-  const Word* levels;
-  Word* corner;
-  int64_t row_stride, run_stride, step;
-  int pitch, rows, runs, run_length, run_channels;
-
-  template <int Count>
-  __device__ void in_packs_of() const {
-    const SmallDivisor packs(run_length / Count), row_runs(runs), channels(run_channels);
-    for (int index = threadIdx.x; index < rows * runs * packs.value(); index += kBlockThreads) {
-      const auto [pack, run, row] = unravel(index, packs, row_runs);
-      const int first = pack * Count;
-      const uint8_t* const from = tile + row * pitch + first * runs + run;
-      Pack<uint8_t, Count> bytes;
-      if (runs == 1) {
-        bytes = bit_cast<Pack<uint8_t, Count>>(*reinterpret_cast<const Bits<Count>*>(from));
-      } else {
-#pragma unroll
-        for (int i = 0; i < Count; ++i) bytes.values[i] = from[i * runs];
-      }
-      Pack<Word, Count> values;
-      int channel = channels.remainder(first);
-#pragma unroll
-      for (int i = 0; i < Count; ++i) {
-        values.values[i] = sizeof(Word) == 1 ? bytes.values[i] : levels[(run + channel) * kLevels + bytes.values[i]];
-        channel = channel + 1 == run_channels ? 0 : channel + 1;
-      }
-      store(corner + row * row_stride + run * run_stride + first * step, values);
-    }
-  }
-
-  __device__ void operator()() const {
-    constexpr int kCount = sizeof(Word) == 1 ? 8 : kPackBytes / sizeof(Word);
-    const uintptr_t starts = reinterpret_cast<uintptr_t>(corner) / sizeof(Word) | row_stride | run_stride | run_length;
-    step == 1 && starts % kCount == 0 ? in_packs_of<kCount>() : in_packs_of<1>();
-  }
+  Order order;
+  SourceRows source;
+  Bands<WeightBytes> across, down;
+  TileTarget store;
+  TileLevels levels;
 };
 
-template <class Word>
-__global__ void __launch_bounds__(kBlockThreads, resident_blocks(kResidentBandBlocks, kBlockThreads))
-    image_band_kernel(const __grid_constant__ Params p) {
-  wait_for_earlier_kernels();
-  const SharedMemory shared;
-  const auto [task, block] = p.share_of(kBands, blockIdx.x);
-  const Image& image = task->image;
-  const Tiles& tiles = task->tiles;
+template <int WeightBytes>
+__device__ __forceinline__ TileSteps<WeightBytes> plan_tile(const Params& p, const SharedMemory& shared, int tile) {
+  const auto [task, task_index, block] = p.share_of(kBands, tile);
+  const Run& run = task.run;
+  const Tiles& tiles = task.tiles;
   // The planes of a tile come together, because a channels-last target interleaves them.
-  const int channels = task->layout.channels, planes = image.channels / channels, tile = block / planes;
-  const int first_channel = block % planes * channels;
-  const int top = tile / tiles.across * tiles.rows, left = tile % tiles.across * tiles.columns;
-  const int rows = min(tiles.rows, image.rows.size - top), columns = min(tiles.columns, image.columns.size - left);
-  const Bands down(p, task->row_table, top, rows), across(p, task->column_table, left * channels, columns * channels);
+  const auto [plane, tile_x, tile_y, image] = unravel(block, task.planes, task.across, task.down);
+  const int channels = task.tables[kColumns].layout.channels, first_channel = plane * channels;
+  const int top = tile_y * tiles.rows, left = tile_x * tiles.columns;
+  const int rows = min(tiles.rows, task.rows - top), columns = min(tiles.columns, task.columns - left);
 
-  Word* const levels = shared.at<Word>(tiles.levels_offset);
-  for (int i = threadIdx.x; sizeof(Word) > 1 && i < channels * kLevels; i += kBlockThreads) {
-    const int64_t channel = first_channel + i / kLevels;
-    levels[i] = static_cast<const Word*>(p.levels.table)[channel * p.levels.channel_stride + i % kLevels];
-  }
+  const SharedRows source{shared.address(tiles.source_offset), tiles.source_pitch};
+  const SharedRows between{shared.address(kBetweenOffset), tiles.between_pitch};
+  const SharedRows result{source.address, tiles.result_pitch};
+  const bool is_height_first = run.is_height_first;
+  TileSteps<WeightBytes> steps;
+  steps.across = {task.tables[kColumns], unsigned(left * channels), unsigned(columns * channels),
+                  is_height_first ? between : source, is_height_first ? result : between};
+  steps.down = {task.tables[kRows], unsigned(top), unsigned(rows), is_height_first ? source : between,
+                is_height_first ? between : result};
 
-  const auto shared_rows = [&](Region region) { return SharedRows{shared.address(region.offset), region.pitch}; };
-  const SharedRows source = shared_rows(tiles.source), between = shared_rows(tiles.between);
-  const int64_t stride = image.source_strides.row;
-  const uint8_t* const corner = image.source + first_channel * image.source_strides.channel +
-                                down.sources().first * stride + across.sources().first;
-  const int source_rows = down.sources().count(), source_bytes = across.sources().count(), chunk = tiles.chunk_lines;
-  if (image.is_height_first) {
-    for (int byte = 0; byte < source_bytes; byte += chunk) {
-      const int bytes = min(chunk, source_bytes - byte);
-      load_rows(corner + byte, stride, source_rows, bytes, task->source_end, source);
-      resample_height(down, source, bytes, between.from(0, byte));
-      __syncthreads();
+  const Span bytes = steps.across.sources(), paired = steps.down.sources();
+  const Span source_rows{paired.first >> 1, (paired.end + 1) >> 1};  // see kPairedColumns
+  steps.order = {is_height_first, is_height_first ? bytes.count() : source_rows.count(), tiles.chunk_lines,
+                 is_height_first ? rows : columns * channels};
+  steps.source = {run.source + image * run.source_step + first_channel * run.source_strides.channel + bytes.first,
+                  task.source_end + image * run.source_step,
+                  task.tables[kRows].gathers ? task.tables[kRows].gathered_rows() : nullptr,
+                  static_cast<int>(run.source_strides.row),
+                  source_rows,
+                  source,
+                  bytes.count()};
+
+  const Strides to = run.target_strides;
+  const int element_bytes = p.levels.element_bytes;
+  const bool parts_channels = to.channel != 1 || to.pixel != channels;
+  const int runs = parts_channels ? channels : 1, run_channels = parts_channels ? 1 : channels;
+  steps.store = {
+      result,
+      run.target_of<char>(image) + (first_channel * to.channel + top * to.row + left * to.pixel) * element_bytes,
+      runs > 1 ? to.channel : 0,
+      static_cast<int>(parts_channels ? to.pixel : 1),
+      static_cast<int>(to.row),
+      shared.address(tiles.levels_offset),
+      rows,
+      runs,
+      columns * run_channels,
+      run_channels};
+  steps.levels = {
+      static_cast<const char*>(p.levels.table) + int64_t{first_channel} * p.levels.channel_stride * element_bytes,
+      steps.store.levels, static_cast<short>(channels * kLevels * element_bytes), p.levels.channel_stride == 0};
+  return steps;
+}
+
+template <int WeightBytes>
+__device__ __forceinline__ void make_tile(unsigned steps, int element_bytes) {
+  using Steps = TileSteps<WeightBytes>;
+#define INDEXOPS_STEP(name) load_shared<decltype(Steps::name)>(steps + offsetof(Steps, name))
+  if (element_bytes > 1) INDEXOPS_STEP(levels).start_loading(element_bytes);
+  for (int line = 0;; line += INDEXOPS_STEP(order).chunk_lines) {
+    const auto order = INDEXOPS_STEP(order);
+    const bool is_second = line >= order.first_lines;
+    const int lines = is_second ? order.second_lines : min(order.chunk_lines, order.first_lines - line);
+    if (!is_second) {
+      if (line > 0) __syncthreads();
+      const SourceRows source = INDEXOPS_STEP(source);
+      const int row = source.all_rows.first + line;
+      source.start_loading(order.is_height_first ? source.all_rows : Span{row, row + lines},
+                           order.is_height_first ? line : 0, order.is_height_first ? lines : source.all_bytes);
     }
-    resample_width(across, between, rows, shared_rows(tiles.result));
-  } else {
-    for (int row = 0; row < source_rows; row += chunk) {
-      const int count = min(chunk, source_rows - row);
-      load_rows(corner + row * stride, stride, count, source_bytes, task->source_end, source);
-      resample_width(across, source, count, between.from(row, 0));
-      __syncthreads();
+    if (order.is_height_first == is_second) {
+      INDEXOPS_STEP(across).resample_width(is_second ? 0 : line, lines);
+    } else {
+      INDEXOPS_STEP(down).resample_height(is_second ? 0 : line, lines);
     }
-    resample_height(down, between, columns * channels, shared_rows(tiles.result));
+    if (is_second) break;
   }
   __syncthreads();
+  if (element_bytes == 1) return TileStore<uint8_t>{INDEXOPS_STEP(store)}();
+  if (element_bytes == 2) return TileStore<uint16_t>{INDEXOPS_STEP(store)}();
+  element_bytes == 4 ? TileStore<uint32_t>{INDEXOPS_STEP(store)}() : TileStore<uint64_t>{INDEXOPS_STEP(store)}();
+#undef INDEXOPS_STEP
+}
 
-  const Strides to = image.target_strides;
-  const int run_channels = to.pixel == 1 ? 1 : channels, runs = channels / run_channels;
-  TileStore<Word>{shared.at<uint8_t>(tiles.result.offset),
-                  levels,
-                  static_cast<Word*>(image.target) + first_channel * to.channel + top * to.row + left * to.pixel,
-                  to.row,
-                  runs > 1 ? to.channel : 0,
-                  run_channels > 1 ? 1 : to.pixel,
-                  tiles.result.pitch,
-                  rows,
-                  runs,
-                  columns * run_channels,
-                  run_channels}();
+// Planning takes as long for several tiles as for one, so the first blocks take several each. The others take one, and
+// even out the end.
+struct BandParams : Params {
+  int long_blocks, long_tiles;
+};
+
+template <int WeightBytes>
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks(kResidentBandBlocks, kBlockThreads))
+    image_band_kernel(const __grid_constant__ BandParams p) {
+  constexpr int kStepsBytes = sizeof(TileSteps<WeightBytes>);
+  static_assert(kMaxBlockTiles * kStepsBytes <= kBetweenOffset);
+  wait_for_earlier_kernels();
+  const SharedMemory shared;
+  const bool is_long = blockIdx.x < p.long_blocks;
+  const int tiles = is_long ? p.long_tiles : 1;
+  if (threadIdx.x < tiles) {
+    const int tile = blockIdx.x + (is_long ? threadIdx.x : p.long_tiles - 1) * p.long_blocks;
+    store_shared(shared.address(threadIdx.x * kStepsBytes), plan_tile<WeightBytes>(p, shared, tile));
+  }
+  for (int turn = 0; turn < tiles; ++turn) {
+    __syncthreads();
+    // Only Pillow's weights come with levels.
+    make_tile<WeightBytes>(shared.address(turn * kStepsBytes),
+                           WeightBytes == kPillowWeightBytes ? p.levels.element_bytes : 1);
+  }
+}
+
+template <int WeightBytes>
+void launch_bands(const Params& p, int64_t tiles, int shared_bytes, const CudaContext& context) {
+  if (tiles > INT32_MAX) check(cudaErrorInvalidConfiguration);
+  const int resident = kResidentBandBlocks * context.device_info.multiprocessors;
+  // In whole waves, and with enough single tiles left for the end.
+  const int turns = std::max<int>(1, std::max(tiles / resident * 9 / 10, tiles / resident - kMaxBlockTiles));
+  const int waves = ceil_div(turns, kMaxBlockTiles), long_tiles = turns / waves;
+  const BandParams params{p, waves * resident, long_tiles};
+  check(cudaFuncSetAttribute(image_band_kernel<WeightBytes>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             band_shared_bytes(context.device_info)));
+  KernelLog::record("image_band_kernel", kPackBytes);
+  launch(image_band_kernel<WeightBytes>, {tiles - params.long_blocks * (long_tiles - 1), kBlockThreads, shared_bytes},
+         context.stream, params);
 }
 
 }  // namespace indexops::images

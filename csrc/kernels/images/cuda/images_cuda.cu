@@ -1,58 +1,90 @@
-// One upload describes all the images, and at most four launches resize them.
-#include "kernels/images/cuda/band.cuh"
-#include "kernels/images/cuda/plain.cuh"
+// One upload describes all the images, one launch gives them Pillow's weights, and the passes follow.
+#include "kernels/common/cuda/launch.cuh"
+#include "kernels/images/cuda/passes.cuh"
 #include "kernels/images/cuda/tables.cuh"
 
 namespace indexops::images {
 namespace {
 
-Params upload(const Problem& problem, const Plan& plan, CudaContext& context) {
-  std::vector<char> bytes;
-  const auto append = [&](const void* data, size_t count) {
-    bytes.insert(bytes.end(), static_cast<const char*>(data), static_cast<const char*>(data) + count);
-    return bytes.size() - count;
-  };
-  append(plan.tasks.data(), plan.tasks.size() * sizeof(Task));
-  size_t offsets[kLaunches];
-  for (int launch = 0; launch < kLaunches; ++launch)
-    offsets[launch] = append(plan.first_blocks[launch].data(), plan.first_blocks[launch].size() * sizeof(int64_t));
-  const size_t levels_offset = append(problem.levels.table, problem.level_table_bytes);
+struct TableParams : Params {
+  std::array<TableSource, 2> only_sources;
+  const std::array<TableSource, 2>* sources;
+  int row_blocks;
+};
 
-  const auto* const base = static_cast<const char*>(context.upload(bytes.data(), bytes.size()));
-  Params p{reinterpret_cast<const Task*>(base),
-           {},
-           static_cast<int>(plan.tasks.size()),
-           static_cast<char*>(context.scratch(plan.workspace_bytes)),
-           problem.levels};
-  for (int launch = 0; launch < kLaunches; ++launch)
-    p.first_blocks[launch] = reinterpret_cast<const int64_t*>(base + offsets[launch]);
-  p.levels.table = base + levels_offset;
-  return p;
+__global__ void __launch_bounds__(kTableThreads) image_tables_kernel(const __grid_constant__ TableParams p) {
+  wait_for_earlier_kernels();
+  const int axis = blockIdx.x < p.row_blocks ? kRows : kColumns;
+  const auto [task, index, block] = p.share_of(Launch(kRowTables + axis), blockIdx.x - axis * p.row_blocks);
+  const Table table = task.tables[axis];
+  const int target = block * kTableTargets + threadIdx.x / kTargetLanes;
+  if (target >= table.targets) return;
+  if (target == 0) *table.fraction_bits() = kFractionBits;
+
+  const TableSource source = (p.tasks ? p.sources[index] : p.only_sources)[axis];
+  double* const responses = source.responses + int64_t{target} * table.max_taps;
+  Weigher weigher(source.axis);
+  const Span window = weigher.start(target);
+  double total = 0;
+  for (int tap = threadIdx.x % kTargetLanes; __any_sync(kWholeWarp, tap < window.count()); tap += kTargetLanes) {
+    const double response = tap < window.count() ? responses[tap] = weigher.response_to(window.first + tap) : 0;
+#pragma unroll
+    for (int lane = 0; lane < kTargetLanes; ++lane) total += __shfl_sync(kWholeWarp, response, lane, kTargetLanes);
+  }
+  write_target<kPillowWeightBytes>(table, target, window,
+                                   [&](int tap) { return Weigher::weight(responses[tap], total); });
 }
 
-template <class Word>
-void launch_passes(const Params& p, const Plan& plan, CudaStream stream) {
-  const auto blocks = [&](Launch which) { return plan.first_blocks[which].back(); };
-  launch(image_tables_kernel, {blocks(kRowTables) + blocks(kColumnTables), kBlockThreads}, stream, p);
-  if (blocks(kBands) > 0) {
-    KernelLog::record("image_band_kernel", kPackBytes);
-    launch(image_band_kernel<Word>, {blocks(kBands), kBlockThreads, plan.shared_bytes}, stream, p);
+// Arrays that travel to the device together.
+class Upload {
+ public:
+  // Redirects `pointer` to the copy when that is sent.
+  template <class T>
+  void add(const T*& pointer, const void* data, size_t count) {
+    parts_.push_back({reinterpret_cast<const void**>(&pointer), bytes_.size()});
+    bytes_.insert(bytes_.end(), static_cast<const char*>(data), static_cast<const char*>(data) + count);
+    bytes_.resize(round_up(bytes_.size(), kPackBytes));
   }
-  if (blocks(kPlainFirst) > 0) {
-    KernelLog::record("image_plain_kernel", 1);
-    launch(image_plain_kernel<uint8_t, false>, {blocks(kPlainFirst), kBlockThreads}, stream, p);
-    launch(image_plain_kernel<Word, true>, {blocks(kPlainSecond), kBlockThreads}, stream, p);
+
+  template <class T>
+  void add(const T*& pointer, const std::vector<T>& values) {
+    add(pointer, values.data(), values.size() * sizeof(T));
   }
-}
+
+  void send(CudaContext& context) const {
+    if (bytes_.empty()) return;
+    const auto* const copy = static_cast<const char*>(context.upload(bytes_.data(), bytes_.size()));
+    for (const auto& [pointer, offset] : parts_) {
+      const void* const address = copy + offset;
+      std::memcpy(pointer, &address, sizeof(address));
+    }
+  }
+
+ private:
+  std::vector<char> bytes_;
+  std::vector<std::pair<void*, size_t>> parts_;
+};
 
 }  // namespace
 
 void run_cuda(const Problem& problem, CudaContext& context) {
-  const Plan plan = plan_images(problem, context.device_info);
-  const Params p = upload(problem, plan, context);
-  with_word(problem.levels.element_bytes, [&](auto word) {
-    if constexpr (sizeof(word) <= sizeof(double)) launch_passes<decltype(word)>(p, plan, context.stream);
-  });
+  const TaskList list = plan_images(problem, context);
+  TableParams p{{list.tasks[0], problem.levels}, list.table_sources[0]};
+  p.task_count = list.tasks.size();
+  p.row_blocks = list.blocks[kRowTables];
+  Upload upload;
+  if (p.task_count > 1) {
+    for (int launch = 0; launch < kLaunches; ++launch) {
+      if (list.blocks[launch] > 0) upload.add(p.first_blocks[launch], list.first_blocks[launch]);
+    }
+    upload.add(p.sources, list.table_sources);
+    upload.add(p.tasks, list.tasks);
+  }
+  upload.add(p.levels.table, problem.levels.table, problem.level_table_bytes);
+  upload.send(context);
+
+  launch(image_tables_kernel, {list.blocks[kRowTables] + list.blocks[kColumnTables], kTableThreads}, context.stream, p);
+  launch_passes<kPillowWeightBytes>(p, list.blocks, list.shared_bytes, context);
 }
 
 }  // namespace indexops::images

@@ -1,69 +1,73 @@
-// Builds the tables of all images in one launch. A block weighs some targets of one axis, and then lays their weights
-// out as the tensor cores take them.
+// Filling a table, whatever its weights come from. A warp takes kBandOutputs targets, and four lanes share each one.
 #pragma once
 
-#include "kernels/common/cuda/launch.cuh"
 #include "kernels/common/cuda/small_divisor.cuh"
+#include "kernels/common/cuda/warp.cuh"
 #include "kernels/images/cuda/params.cuh"
 
 namespace indexops::images {
 
-// The source, within its step, that byte `i` of a lane's fragment multiplies. Along the height the bytes come from a
-// transposing load, which pairs them otherwise.
-__device__ __forceinline__ int source_in_step(bool is_height, int lane, int i) {
-  return is_height ? lane % 4 * 2 + i % 2 + i / 2 * 8 : lane % 4 * 4 + i % 4 + i / 4 * 16;
+constexpr int kTargetLanes = kWarpSize / kBandOutputs;
+
+__device__ __forceinline__ Span span_of_lane(Span span, int lane) {
+  return {__shfl_sync(kWholeWarp, span.first, lane), __shfl_sync(kWholeWarp, span.end, lane)};
 }
 
-// Along the width, each channel of a pixel is an output of its own, whose taps lie a pixel apart.
-__device__ __forceinline__ void write_band(const Params& p, const Table& table, RowLayout layout, bool is_height,
-                                           int band) {
-  const int lane = threadIdx.x % kWarpSize, first_output = band * kBandOutputs, output = first_output + lane / 4;
-  const int target = output / layout.channels;
-  const Span* const windows = p.at<Span>(table.windows);
-  Span sources = layout.bytes_of(
-      hull_of(windows[first_output / layout.channels], windows[(first_output + kBandOutputs - 1) / layout.channels]));
-  if (!is_height) sources.first -= sources.first % kPackBytes;
-  if (lane == 0) p.at<Span>(table.bands)[band] = sources;
+// Lays the weights of the warp's targets out as the tensor cores take them. Each channel of a pixel is an output of its
+// own, whose taps lie a pixel apart.
+template <int WeightBytes>
+__device__ __forceinline__ void write_bands(const Table& table, int first_target, Span own_window) {
+  __shared__ uint2 block_steps[kTableThreads / kWarpSize][WeightBytes][kWarpSize];
+  auto& step = block_steps[threadIdx.x / kWarpSize];
+  const int lane = threadIdx.x % kWarpSize;
+  const RowLayout layout = table.layout;
+  const SmallDivisor channels(layout.channels);
+  for (int part = 0; part < layout.channels; ++part) {
+    const auto [channel, target] = unravel(part * kBandOutputs + lane / kTargetLanes, channels);
+    const Span window = span_of_lane(own_window, target * kTargetLanes);
+    Span sources = layout.bytes_of(hull_of(span_of_lane(window, 0), span_of_lane(window, kWarpSize - 1)));
+    sources.first &= -table.alignment;
+    const int band = first_target / kBandOutputs * layout.channels + part;
+    if (lane == 0) table.bands()[band] = sources;
 
-  const Span window = windows[target];
-  const int* const weights = p.at<int>(table.weights) + target;
-  const int first_tap = window.first * layout.pixel_bytes + output % layout.channels;
-  const SmallDivisor pixel_bytes(layout.pixel_bytes);
-  uint2* fragment = p.at<uint2>(table.fragments) + int64_t{band} * table.max_steps * kWeightBytes * kWarpSize + lane;
-  for (int first = sources.first; first < sources.end; first += kStepTaps) {
-    Pack<uint8_t, 8> bytes[kWeightBytes];
+    const int* const weights = table.weights() + int64_t{first_target + target} * table.max_taps;
+    auto* fragment = reinterpret_cast<uint2*>(table.fragments()) + int64_t{band} * table.band_fragments * kWarpSize;
+    int tap = lane % kTargetLanes;
+    for (int first = sources.first; first < sources.end; first += kStepBytes) {
+      for (auto& bytes : step) bytes[lane] = {};
+      __syncwarp();
+      for (int at;
+           tap < window.count() && (at = (window.first + tap) * layout.pixel_bytes + channel - first) < kStepBytes;
+           tap += kTargetLanes) {
+        const int weight = weights[tap], owner = (lane & -kTargetLanes) + (at >> 2 & 3),
+                  place = (at >> 4) * 4 + (at & 3);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int distance = first + source_in_step(is_height, lane, i) - first_tap;
-      const auto [rest, tap] = unravel(max(distance, 0), pixel_bytes);
-      const int weight = distance >= 0 && rest == 0 && tap < window.count() ? weights[int64_t{tap} * table.targets] : 0;
+        for (int byte = 0; byte < WeightBytes; ++byte)
+          reinterpret_cast<uint8_t*>(&step[byte][owner])[place] = weight >> 8 * byte;
+      }
+      __syncwarp();
 #pragma unroll
-      for (int byte = 0; byte < kWeightBytes; ++byte) bytes[byte].values[i] = weight >> 8 * byte;
+      for (int byte = 0; byte < WeightBytes; ++byte, fragment += kWarpSize) store(fragment + lane, step[byte][lane]);
     }
-#pragma unroll
-    for (int byte = 0; byte < kWeightBytes; ++byte, fragment += kWarpSize) store(fragment, bytes[byte]);
   }
 }
 
-__global__ void __launch_bounds__(kBlockThreads) image_tables_kernel(const __grid_constant__ Params p) {
-  wait_for_earlier_kernels();
-  const int row_blocks = p.first_blocks[kRowTables][p.task_count], block = blockIdx.x;
-  const bool is_height = block < row_blocks;
-  const auto [task, part] = is_height ? p.share_of(kRowTables, block) : p.share_of(kColumnTables, block - row_blocks);
-  const Table table = is_height ? task->row_table : task->column_table;
-  const int first = part * kTableTargets, end = min(first + kTableTargets, table.targets);
-  if (const int target = first + threadIdx.x; target < end) {
-    p.at<Span>(table.windows)[target] =
-        Weigher(is_height ? task->image.rows : task->image.columns)
-            .weigh(target, p.at<int>(table.weights) + target, p.at<double>(table.responses) + target, table.targets);
+// A whole warp calls this. weight_of(tap) is asked for this lane's share of the taps.
+template <int WeightBytes, class Weights>
+__device__ __forceinline__ void write_target(const Table& table, int target, Span window, Weights weight_of) {
+  const int64_t first_tap = int64_t{target} * table.max_taps;
+  for (int tap = threadIdx.x % kTargetLanes; tap < window.count(); tap += kTargetLanes)
+    table.weights()[first_tap + tap] = weight_of(tap);
+  if (table.gathers) {
+    for (int tap = threadIdx.x % kTargetLanes; tap < table.max_taps; tap += kTargetLanes)
+      table.gathered_rows()[first_tap + tap] = min(window.first + tap, window.end - 1);
+    window = {static_cast<int>(first_tap), static_cast<int>(first_tap) + window.count()};
   }
-  if (table.max_steps == 0) return;
-  __syncthreads();
-  const RowLayout layout = is_height ? RowLayout{1, 1} : task->layout;
-  const int end_band = end / kBandOutputs * layout.channels;
-  for (int band = first / kBandOutputs * layout.channels + threadIdx.x / kWarpSize; band < end_band;
-       band += kBlockThreads / kWarpSize) {
-    write_band(p, table, layout, is_height, band);
+  if (table.band_count > 0) {
+    __syncwarp();
+    write_bands<WeightBytes>(table, target & -kBandOutputs, window);
+  } else {
+    table.windows()[target] = window;
   }
 }
 

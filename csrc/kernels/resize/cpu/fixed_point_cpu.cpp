@@ -3,12 +3,12 @@
 #include <vector>
 
 #include "kernels/resize/resize.h"
+#include "kernels/resize/taps/fixed_point.h"
 #include "kernels/resize/taps/host_cache.h"
 
 namespace indexops::resize {
 namespace {
 
-constexpr int kMaxFractionBits = 22;
 constexpr int kMinVectorizedInner = 8;
 
 struct FixedPointWeights {
@@ -17,21 +17,16 @@ struct FixedPointWeights {
 
   FixedPointWeights(const AxisMap& map, const HostTable<double>& table)
       : pitch(map.max_taps()), values(int64_t{pitch} * map.target_size()) {
-    const bool are_floats = is_overlap(map.rule.filter);  // as in OpenCV
     const auto for_each = [&](auto visit) {
       for (int64_t target = 0; target < map.target_size(); ++target) {
-        for (int tap = 0; tap < table.window(target).count; ++tap) {
-          const double weight = table.weights(target)[tap];
-          visit(values[target * pitch + tap], are_floats ? static_cast<float>(weight) : weight);
-        }
+        for (int tap = 0; tap < table.window(target).count; ++tap)
+          visit(values[target * pitch + tap], stored_weight(map.rule.filter, table.weights(target)[tap]));
       }
     };
     double largest = 0;
     for_each([&](int16_t, double weight) { largest = std::max(largest, weight); });
-    while (fraction_bits < kMaxFractionBits && std::lround(std::ldexp(largest, fraction_bits + 1)) <= INT16_MAX)
-      ++fraction_bits;
-    for_each(
-        [&, one = std::ldexp(1, fraction_bits)](int16_t& value, double weight) { value = std::lround(weight * one); });
+    fraction_bits = fraction_bits_for(largest);
+    for_each([&](int16_t& value, double weight) { value = fixed_weight(weight, fraction_bits); });
   }
 
   uint8_t round(int32_t sum) const { return std::clamp((sum + (1 << (fraction_bits - 1))) >> fraction_bits, 0, 255); }

@@ -142,12 +142,11 @@ class Shelf {
     bool is_built = false;  // for work that is queued from now on
   };
 
-  // The slot of `map`, made if need be, or null when there is no room for it.
-  template <class Real>
-  Slot* find_or_reserve(const AxisMap& map, PageSupply& supply) {
-    const Key key{map.key(), sizeof(Real)};
+  // The slot of a table, made if need be, or null when there is no room for it.
+  Slot* find_or_reserve(const AxisMap& map, TableForm form, size_t table_bytes, PageSupply& supply) {
+    const Key key{map.key(), form};
     if (const auto found = slots_.find(key); found != slots_.end()) return &found->second;
-    const size_t bytes = round_up(TapTable<Real>::bytes(map), kTableAlignment);
+    const size_t bytes = round_up(table_bytes, kTableAlignment);
     if (bytes > kMaxCachedBytes) return nullptr;
     const size_t start = end_ % kPageBytes + bytes <= kPageBytes ? end_ : round_up(end_, kPageBytes);
     if (start / kPageBytes == pages_.size()) {
@@ -171,7 +170,7 @@ class Shelf {
   }
 
  private:
-  using Key = std::pair<decltype(std::declval<AxisMap>().key()), size_t>;
+  using Key = std::pair<decltype(std::declval<AxisMap>().key()), TableForm>;
   std::map<Key, Slot> slots_;
   std::vector<char*> pages_;
   size_t end_ = 0;
@@ -185,6 +184,12 @@ struct DeviceCache {
   std::map<unsigned long long, Shelf> by_stream_id;
 };
 
+unsigned long long id_of(cudaStream_t stream) {
+  unsigned long long id = 0;
+  check(cudaStreamGetId(stream, &id));
+  return id;
+}
+
 std::mutex cache_mutex;
 std::map<int, DeviceCache> caches;
 
@@ -193,13 +198,11 @@ std::map<int, DeviceCache> caches;
 template <class Real>
 std::array<TapTable<Real>, kAxes> device_tables(const AxisMap* axes, CudaContext& context, int count) {
   const bool capturing = is_capturing(context.stream);
-  unsigned long long stream_id = 0;
-  if (!capturing) check(cudaStreamGetId(context.stream, &stream_id));
 
   // Held until the builds are queued: another thread on this stream must not overtake them.
   const std::lock_guard<std::mutex> lock(cache_mutex);
   DeviceCache& cache = caches[context.device];
-  Shelf& shelf = capturing ? cache.for_graphs : cache.by_stream_id[stream_id];
+  Shelf& shelf = capturing ? cache.for_graphs : cache.by_stream_id[id_of(context.stream)];
   if (!capturing) shelf.empty_if_full();
   context.table_lease = shelf.lease();
 
@@ -209,7 +212,7 @@ std::array<TapTable<Real>, kAxes> device_tables(const AxisMap* axes, CudaContext
   Shelf::Slot* slots[kAxes] = {};
   for (int axis = 0; axis < count; ++axis) {
     const AxisMap& map = axes[axis];
-    slots[axis] = shelf.find_or_reserve<Real>(map, cache.supply);
+    slots[axis] = shelf.find_or_reserve(map, {-int{sizeof(Real)}}, TapTable<Real>::bytes(map), cache.supply);
     const Shelf::Slot* slot = slots[axis];
     void* memory = slot ? slot->memory : context.scratch(TapTable<Real>::bytes(map));
     tables[axis] = TapTable<Real>::at(memory, map, is_long(map) ? Order::kByTarget : Order::kByPair);
@@ -223,6 +226,21 @@ std::array<TapTable<Real>, kAxes> device_tables(const AxisMap* axes, CudaContext
     if (slot) slot->is_built = true;
   }
   return tables;
+}
+
+// A graph fills its own on every replay.
+char* derived_table(const AxisMap& map, TableForm form, size_t bytes, CudaContext& context,
+                    const std::function<void(char*)>& fill) {
+  const std::lock_guard<std::mutex> lock(cache_mutex);
+  Shelf::Slot* slot = nullptr;
+  if (!is_capturing(context.stream)) {
+    DeviceCache& cache = caches[context.device];
+    slot = cache.by_stream_id[id_of(context.stream)].find_or_reserve(map, form, bytes, cache.supply);
+  }
+  char* const memory = slot ? slot->memory : static_cast<char*>(context.scratch(bytes));
+  if (!slot || !slot->is_built) fill(memory);
+  if (slot) slot->is_built = true;
+  return memory;
 }
 
 template std::array<TapTable<float>, kAxes> device_tables(const AxisMap*, CudaContext&, int);

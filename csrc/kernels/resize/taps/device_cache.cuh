@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 
 #include "kernels/common/cuda/memory.cuh"
 #include "kernels/resize/resize.h"
@@ -11,6 +12,13 @@ namespace indexops::resize {
 // The tables of the first `count` of `axes`, valid for work queued on the context's stream during this call.
 template <class Real>
 std::array<TapTable<Real>, kAxes> device_tables(const AxisMap* axes, CudaContext& context, int count = kAxes);
+
+// Tells apart the tables that derive from one map.
+using TableForm = std::array<int, 3>;
+
+// A table that is kept like those, after a call of device_tables(). If it is new, fill(memory) queues its kernels.
+char* derived_table(const AxisMap& map, TableForm form, size_t bytes, CudaContext& context,
+                    const std::function<void(char*)>& fill);
 
 template <class Real>
 __device__ __forceinline__ Window window_of(const TapTable<Real>& table, int target) {
