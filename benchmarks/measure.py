@@ -94,6 +94,8 @@ def check(case: Case, inputs: tuple[Tensor, ...]) -> None:
             agrees = torch.equal(actual, expected)
         elif case.op == "interpolate_argmax":
             agrees = (actual != expected).float().mean() < 1e-4  # near ties
+        elif x.dtype == torch.uint8 and x.is_cuda:  # PyTorch has only floats there, which round otherwise
+            agrees = torch.equal(actual.cpu(), case.ours()(x.cpu()))
         elif x.dtype == torch.uint8:
             agrees = (actual.int() - expected.int()).abs().max() <= 1
         else:
