@@ -87,6 +87,18 @@ def test_bilinear_frames_have_the_same_bits_on_both_devices(cuda, channels, layo
             assert torch.equal(resize(x).cpu(), resize(x.cpu())), size
 
 
+def test_skipped_rows_at_the_end_of_a_tensor(cuda):
+    """Its size is a multiple of the allocator's unit, so that the sanitizer sees a read past its end."""
+    x = torch.randint(256, (1, 3, 512, 500), dtype=torch.uint8)
+    resize = partial(interpolate, size=(110, 100), mode="bicubic")
+    assert torch.equal(resize(x.to(cuda)).cpu(), resize(x))
+
+
+def test_more_uint8_planes_than_32_bits_count(large_gpu):
+    x = torch.empty(1, 2**31 + 1, 1, 1, dtype=torch.uint8, device=large_gpu).random_()
+    assert (interpolate(x.as_strided(x.shape, (0, 1, 0, 0)), (1, 2), mode="bilinear") == x).all()
+
+
 def test_uint8_images_replay_in_a_cuda_graph(cuda):
     x = torch.zeros(2, 3, 37, 53, dtype=torch.uint8, device=cuda)
     resize, graph = partial(interpolate, size=(61, 29), mode="bicubic"), torch.cuda.CUDAGraph()

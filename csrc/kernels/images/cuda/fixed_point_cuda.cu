@@ -11,7 +11,8 @@ namespace indexops::images {
 namespace {
 
 constexpr int kWeightBytes = 2;
-constexpr int kMaxTableBlocks = 128;  // each reads all the weights, to find the largest
+constexpr int64_t kMaxPlanes = 1 << 29;  // of one launch, which counts them and their tiles in 32 bits
+constexpr int kMaxTableBlocks = 128;     // each reads all the weights, to find the largest
 
 struct TableParams {
   resize::TapTable<double> exact;
@@ -45,9 +46,10 @@ __global__ void __launch_bounds__(kTableThreads) fixed_point_table_kernel(const 
        target += gridDim.x * kTableTargets) {
     if (target == 0) *p.table.fraction_bits() = fraction_bits;
     const resize::Window window = p.exact.windows[min(target, p.size - 1)];
-    write_target<kWeightBytes>(p.table, target, {window.first, window.end()}, [&](int tap) {
-      return target < p.size ? resize::fixed_weight(p.weight(target, tap), fraction_bits) : 0;
-    });
+    // The targets that pad the last band must not turn back.
+    write_target<kWeightBytes>(
+        p.table, target, {target < p.size ? window.first : window.end() - 1, window.end()},
+        [&](int tap) { return target < p.size ? resize::fixed_weight(p.weight(target, tap), fraction_bits) : 0; });
   }
 }
 
@@ -112,6 +114,17 @@ Strides strides_of(const resize::Operand& operand) {
 
 void indexops::resize::run_fixed_point_cuda(const Problem& problem, CudaContext& context) {
   using namespace images;
+  if (problem.batch * problem.channels > kMaxPlanes) {
+    const bool splits_batch = problem.batch > 1;
+    Problem first = problem, second = problem;
+    const int64_t kept = (splits_batch ? first.batch : first.channels) /= 2;
+    (splits_batch ? second.batch : second.channels) -= kept;
+    for (Operand* const operand : {&second.source, &second.target})
+      operand->data =
+          static_cast<char*>(operand->data) + kept * (splits_batch ? operand->batch_stride : operand->channel_stride);
+    run_fixed_point_cuda(first, context);
+    return run_fixed_point_cuda(second, context);
+  }
   const AxisMap* const maps = &problem.axes[kHeight];
   const Pixels first{static_cast<const uint8_t*>(problem.source.data),
                      problem.target.data,

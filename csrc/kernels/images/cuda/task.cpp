@@ -60,8 +60,9 @@ class Tiler {
   // The width takes rows in whole groups, so a few rows less can save a group.
   int rows_for(int most) const {
     const int rows = even_side(rows_, most), filled = rows_.span(rows) / kGroupLines * kGroupLines;
+    if (is_height_first_ || filled <= rows_.length || rows_.step == 0) return rows;
     const int fewer = std::min<double>((filled - rows_.length + 1) / rows_.step + 1, rows) / kBandOutputs;
-    if (is_height_first_ || fewer <= 0) return rows;
+    if (fewer == 0) return rows;
     const auto cost = [&](int side) {
       return int64_t{ceil_div(rows_.size, side)} * (ceil_div(rows_.span(side), kGroupLines) + 2);
     };

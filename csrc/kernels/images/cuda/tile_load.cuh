@@ -21,7 +21,7 @@ __device__ __forceinline__ uint4 realigned(uint4 low, uint4 high, unsigned skew)
 struct alignas(kPackBytes) SourceRows {
   const uint8_t* start;  // of row 0
   const uint8_t* end;    // of the image; nothing is read from there on
-  const int* gathered;   // null if every row counts
+  const int* gathered;   // null if every row counts; they never decrease
   int stride;
   Span all_rows;
   SharedRows chunk;
