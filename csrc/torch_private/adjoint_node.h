@@ -14,7 +14,8 @@ struct AdjointCall {
   c10::OperatorHandle op;
   std::vector<c10::IValue> constants;
 
-  at::Tensor operator()(const at::Tensor& grad, at::ArrayRef<at::Tensor> tensors, c10::SymIntArrayRef sizes) const {
+  torch::jit::Stack arguments(const at::Tensor& grad, at::ArrayRef<at::Tensor> tensors,
+                              c10::SymIntArrayRef sizes) const {
     torch::jit::Stack stack;
     stack.reserve(2 + tensors.size() + constants.size());
     stack.emplace_back(grad);
@@ -24,19 +25,25 @@ struct AdjointCall {
       stack.push_back(is_list ? c10::IValue(sizes) : c10::IValue(sizes[0]));
     }
     stack.insert(stack.end(), constants.begin(), constants.end());
-    op.callBoxed(stack);
-    return std::move(stack[0]).toTensor();
+    return stack;
   }
 };
 
 // One entry per input; empty for an input that needs no gradient.
 using AdjointCalls = std::vector<std::optional<AdjointCall>>;
 
-inline engine::variable_list gradients(const AdjointCalls& calls, const at::Tensor& grad,
+inline engine::variable_list gradients(const AdjointCalls& calls, const c10::List<bool>& wanted, const at::Tensor& grad,
                                        at::ArrayRef<at::Tensor> tensors, c10::SymIntArrayRef sizes) {
   engine::variable_list results(calls.size());
   for (size_t i = 0; i < calls.size() && grad.defined(); ++i) {
-    if (calls[i]) results[i] = (*calls[i])(grad, tensors, sizes);
+    if (!wanted[i] || results[i].defined()) continue;
+    torch::jit::Stack stack = calls[i]->arguments(grad, tensors, sizes);
+    const bool is_joint = calls[i]->op.schema().returns().size() > 1;
+    if (is_joint) stack.emplace_back(wanted);
+    calls[i]->op.callBoxed(stack);
+    for (size_t j = i; j < (is_joint ? calls.size() : i + 1); ++j) {
+      if (wanted[j]) results[j] = std::move(stack[is_joint ? j : 0]).toTensor();
+    }
   }
   return results;
 }
@@ -60,9 +67,15 @@ struct AdjointNode : engine::Node {
     return tensors;
   }
 
+  c10::List<bool> wanted() const {
+    c10::List<bool> flags;
+    for (size_t i = 0; i < calls.size(); ++i) flags.push_back(calls[i] && task_should_compute_output(i));
+    return flags;
+  }
+
   engine::variable_list apply(engine::variable_list&& grads) override {
     const std::lock_guard<std::mutex> lock(mutex_);
-    return gradients(calls, grads[0], unpack(), sizes);
+    return gradients(calls, wanted(), grads[0], unpack(), sizes);
   }
 };
 

@@ -12,6 +12,7 @@ struct TraceableNode final : AdjointNode {
   void compiled_args(compiled::CompiledNodeArgs& args) const override {
     args.collect(saved, /*is_output=*/false);
     args.collect(sizes);
+    for (const bool flag : wanted()) args.collect(flag);
     for (const auto& call : calls) {
       args.collect(call ? call->op.operator_name().name : std::string());
       if (!call) continue;
@@ -33,8 +34,8 @@ struct TraceableNode final : AdjointNode {
       arguments.emplace_back(size);
       types.push_back(at::SymIntType::get());
     }
-    const auto functional = [calls = calls, count = saved.size()](const engine::variable_list& incoming,
-                                                                  const std::vector<c10::IValue>& values) {
+    const auto functional = [calls = calls, flags = wanted(), count = saved.size()](
+                                const engine::variable_list& incoming, const std::vector<c10::IValue>& values) {
       engine::variable_list tensors;
       std::vector<c10::SymInt> extents;
       for (const c10::IValue& value : values) {
@@ -44,7 +45,7 @@ struct TraceableNode final : AdjointNode {
           extents.push_back(value.toSymInt());
         }
       }
-      return gradients(calls, incoming[0], tensors, extents);
+      return gradients(calls, flags, incoming[0], tensors, extents);
     };
     const auto& compiler = compiled::getPyCompilerInterface();
     const std::string function = compiler->bind_function(swap.get_py_compiler(), label, functional, types,

@@ -1,4 +1,5 @@
 #include <torch/csrc/autograd/VariableTypeUtils.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 
 #include "torch_private/adjoint_node.h"
 
@@ -6,6 +7,8 @@ namespace indexops::autograd {
 
 [[gnu::weak]] NodePointer new_node() { return make_node<AdjointNode>(); }
 [[gnu::weak]] bool supports_compiled_autograd() { return false; }
+
+torch::CppFunction without_derivatives() { return engine::autogradNotImplementedFallback(); }
 
 AttachHistory prepare_history(const char* node_name, std::initializer_list<Adjoint> adjoints,
                               at::ArrayRef<at::Tensor> tensors, c10::SymIntArrayRef sizes, Writes writes) {

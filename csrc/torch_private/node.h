@@ -14,7 +14,8 @@
 namespace indexops::autograd {
 
 // The gradient of `input` is op(grad_output, *tensors, sizes, *constants). The engine sums it over broadcast axes and
-// casts it to the input's dtype.
+// casts it to the input's dtype. An op with several results has one for each input. It is called once, with a last
+// argument that says which are wanted.
 struct Adjoint {
   const at::Tensor& input;
   c10::OperatorHandle op;
@@ -33,6 +34,9 @@ AttachHistory prepare_history(const char* node_name, std::initializer_list<Adjoi
                               Writes writes = Writes::kNewTensor);
 
 bool supports_compiled_autograd();
+
+// The Autograd kernel of an op that raises if a derivative of it is asked for.
+torch::CppFunction without_derivatives();
 
 inline bool needs_grad(const at::Tensor& input) { return input.requires_grad() && c10::GradMode::is_enabled(); }
 

@@ -42,7 +42,7 @@ std::shared_ptr<const c10::SafeKernelFunction> KernelSlot::displaced() {
   return displaced_;
 }
 
-at::Tensor KernelSlot::call_displaced(c10::DispatchKeySet keys, torch::jit::Stack stack) {
+torch::jit::Stack KernelSlot::call_displaced(c10::DispatchKeySet keys, torch::jit::Stack stack) {
   const auto kernel = displaced();
   try {
     kernel->callBoxed(op_, keys, &stack);
@@ -58,7 +58,7 @@ at::Tensor KernelSlot::call_displaced(c10::DispatchKeySet keys, torch::jit::Stac
     }
     displaced()->callBoxed(op_, keys, &stack);
   }
-  return std::move(stack[0]).toTensor();
+  return stack;
 }
 
 KernelSlot* Overrides::add_slot(c10::OperatorHandle op, c10::DispatchKey key, torch::CppFunction (*make_ours)()) {

@@ -31,7 +31,7 @@ class KernelSlot {
   void hold_ours(bool on);
 
   // Calls the kernel that the slot would hold without ours.
-  at::Tensor call_displaced(c10::DispatchKeySet keys, torch::jit::Stack stack);
+  torch::jit::Stack call_displaced(c10::DispatchKeySet keys, torch::jit::Stack stack);
 
  private:
   std::shared_ptr<const c10::SafeKernelFunction> displaced();
@@ -62,17 +62,20 @@ struct Override<AtenOp, Ours, Return(Arguments...)> {
   static torch::CppFunction make_kernel() { return torch::CppFunction(TORCH_FN(call)); }
 
   static Return call(c10::DispatchKeySet keys, Arguments... arguments) {
-    at::Tensor result;
+    std::decay_t<Return> result;
     try {
-      result =
-          (is_plain(arguments) && ...) ? (*ours)(arguments...) : decline("a dtype that we do not know, or named axes");
-      if (!result.defined() && is_reporting()) report(reason_for_declining, arguments...);
+      if ((is_plain(arguments) && ...)) {
+        result = (*ours)(arguments...);
+      } else {
+        decline("a dtype that we do not know, or named axes");
+      }
+      if (!is_taken(result) && is_reporting()) report(reason_for_declining, arguments...);
     } catch (const Refusal& refusal) {
       if (is_reporting()) report(refusal.reason(), arguments...);
     }
-    if (!result.defined()) {
+    if (!is_taken(result)) {
       KernelSlot* const slot = keys.has_backend(c10::BackendComponent::CUDABit) ? cuda_slot : cpu_slot;
-      result = slot->call_displaced(keys, {c10::IValue(arguments)...});
+      unpack(slot->call_displaced(keys, {c10::IValue(arguments)...}), result);
     }
     if constexpr (std::is_reference_v<Return>) {
       return std::get<at::Tensor&>(std::tuple<Arguments&...>(arguments...));
@@ -82,6 +85,16 @@ struct Override<AtenOp, Ours, Return(Arguments...)> {
   }
 
  private:
+  using Pair = std::tuple<at::Tensor, at::Tensor>;
+
+  static bool is_taken(const at::Tensor& result) { return result.defined(); }
+  static bool is_taken(const Pair& results) { return std::get<0>(results).defined() || std::get<1>(results).defined(); }
+
+  static void unpack(torch::jit::Stack stack, at::Tensor& result) { result = std::move(stack[0]).toTensor(); }
+  static void unpack(torch::jit::Stack stack, Pair& results) {
+    results = {std::move(stack[0]).toTensor(), std::move(stack[1]).toTensor()};
+  }
+
   template <class... Rest>
   static void report(const char* reason, const at::Tensor& input, const Rest&...) {
     if (is_last_chance && !is_placeholder(input)) report_declined(AtenOp::name, describe_shape(input), reason);
