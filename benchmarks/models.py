@@ -29,7 +29,7 @@ ROUNDS = 3  # the host's noise only adds time
 class Run(NamedTuple):
     network: str
     execution: str  # "eager" or "compiled"
-    switch: str  # "off" or "on", or on and also "half" for keep_half=True or "fused" for the fused loss
+    switch: str  # "off" or "on", or on and also "half" for keep_half=True or "fused" for a fused op
 
 
 class Job(NamedTuple):
@@ -98,7 +98,7 @@ def main() -> None:
         for name, execution, switch in itertools.product(
             options.networks, ["eager", "compiled"], ["off", "on", "half", "fused"]
         )
-        if (switch != "fused" or NETWORKS[name].segments)
+        if (switch != "fused" or NETWORKS[name].fuses)
         and (switch != "half" or execution == "eager")
         and (execution == "eager" or (NETWORKS[name].compiles and not options.eager_only))
     ]

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torch_indexops import interpolate_cross_entropy
+from torch_indexops import fuse_deformable_attention, interpolate_cross_entropy
 
 
 @dataclass
 class Workload:
     model: nn.Module
     loss: Callable[[], Tensor]  # as an unedited program computes it
-    fused_loss: Callable[[], Tensor] | None = None  # the same, edited to call interpolate_cross_entropy
+    fused_loss: Callable[[], Tensor] | None = None  # the same, edited to call a fused op
 
 
 AUXILIARY_WEIGHT = 0.4
@@ -97,9 +97,30 @@ def detector() -> Workload:
     return Workload(model, lambda: sum(model(images, targets).values()))
 
 
+def deformable_detr() -> Workload:
+    from transformers import DeformableDetrConfig, DeformableDetrForObjectDetection, ResNetConfig
+
+    backbone = ResNetConfig(out_features=["stage2", "stage3", "stage4"])
+    model = DeformableDetrForObjectDetection(DeformableDetrConfig(backbone_config=backbone, num_labels=91))
+    images = torch.randn(4, 3, 800, 1088)
+    model.to(images.device)  # one of its parameters ignores the default device
+    labels = [{"class_labels": torch.randint(91, (8,)), "boxes": torch.rand(8, 4) * 0.3 + 0.2} for _ in images]
+
+    def loss() -> Tensor:
+        return model(images, labels=labels).loss
+
+    fuse_once = cache(partial(fuse_deformable_attention, model))
+
+    def fused_loss() -> Tensor:
+        fuse_once()
+        return loss()
+
+    return Workload(model, loss, fused_loss)
+
+
 class Network(NamedTuple):
     build: Callable[[], Workload]
-    segments: bool = True
+    fuses: bool = True
     compiles: bool = True
 
 
@@ -107,6 +128,7 @@ NETWORKS = {
     "upernet": Network(upernet),
     "deeplab": Network(deeplab),
     "segformer": Network(segformer),
-    "decoder": Network(decoder, segments=False),
-    "detector": Network(detector, segments=False, compiles=False),
+    "decoder": Network(decoder, fuses=False),
+    "detector": Network(detector, fuses=False, compiles=False),
+    "deformable_detr": Network(deformable_detr, compiles=False),
 }

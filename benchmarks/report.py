@@ -117,7 +117,7 @@ def networks_table(rows: list[Row]) -> str:
         return f"{time('step_us')} / {time('kernel_us')} / {row.get('peak_mb', math.nan) / 1e3:.1f}"
 
     pairs = sorted({run[:2] for run in runs}, key=lambda pair: (pair[0], pair[1] != "eager"))
-    header = ["Network", "Execution", "Switch off", "Switch on", "With keep_half", "With the fused loss"]
+    header = ["Network", "Execution", "Switch off", "Switch on", "With keep_half", "With a fused op"]
     switches = ("off", "on", "half", "fused")
     return table(header, ([*pair, *(cell(*pair, switch) for switch in switches)] for pair in pairs))
 

@@ -38,7 +38,8 @@ def main(required: list[str]) -> int:
     for architecture, name, code in kernels_of(str(extension.__file__)):
         counts[f"sm_{architecture}"] += 1
         early = GLOBAL_ACCESS.search(code.partition(WAIT)[0])  # all of the code, if the kernel never waits
-        if early and architecture >= FIRST_EARLY_ARCHITECTURE:
+        # CUB launches its own kernels, and not early.
+        if early and "indexops" in name and architecture >= FIRST_EARLY_ARCHITECTURE:
             faults.append(f"sm_{architecture} {name}: {early[0]}")
     faults += [f"no kernels for {name}" for name in required if name not in counts]
     print(*faults, f"{len(faults)} faults in these kernels: {dict(counts)}", sep="\n")

@@ -8,6 +8,8 @@ from ._functional.images import resize_images
 from ._functional.nonzero import nonzero, nonzero_bounded, nonzero_static
 from ._functional.resize import interpolate
 from ._functional.resize_reduce import interpolate_argmax, interpolate_cross_entropy
+from ._functional.sample import deformable_attention, grid_sample
+from ._hugging_face import fuse_deformable_attention
 from ._switch import disable, enable, enabled
 from ._tools.explain import Explanation, explain
 from ._tools.report import Report, report
@@ -15,10 +17,13 @@ from ._tools.report import Report, report
 __all__ = [
     "Explanation",
     "Report",
+    "deformable_attention",
     "disable",
     "enable",
     "enabled",
     "explain",
+    "fuse_deformable_attention",
+    "grid_sample",
     "interpolate",
     "interpolate_argmax",
     "interpolate_cross_entropy",

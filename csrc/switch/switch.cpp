@@ -53,6 +53,7 @@ void set_overrides(const std::string& family, bool on) {
     auto* all = new std::map<std::string, Overrides>;
     override_resizing((*all)["resize"]);
     override_cross_entropy((*all)["cross_entropy"]);
+    override_sampling((*all)["grid_sample"]);
     override_fills((*all)["masked_fill"]);
     override_triangles((*all)["triangles"]);
     override_shuffles((*all)["pixel_shuffle"]);

@@ -20,6 +20,13 @@
 #include <ATen/ops/adaptive_avg_pool3d_backward_ops.h>
 #include <ATen/ops/adaptive_avg_pool3d_ops.h>
 #include <ATen/ops/cross_entropy_loss_ops.h>
+#include <ATen/ops/cudnn_grid_sampler_backward_ops.h>
+#include <ATen/ops/cudnn_grid_sampler_ops.h>
+#include <ATen/ops/grid_sampler_2d_backward_ops.h>
+#include <ATen/ops/grid_sampler_2d_ops.h>
+#include <ATen/ops/grid_sampler_3d_backward_ops.h>
+#include <ATen/ops/grid_sampler_3d_ops.h>
+#include <ATen/ops/grid_sampler_ops.h>
 #include <ATen/ops/masked_fill_ops.h>
 #include <ATen/ops/nonzero_ops.h>
 #include <ATen/ops/nonzero_static_ops.h>

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from calls import SHAPE, every_call, every_differentiable_call
+from calls import SHAPE, every_call, every_transformed_call
 from torch.testing import assert_close
 
 import torch_indexops as ops
@@ -13,7 +13,7 @@ def doubles(device, *shape):
     return torch.randn(shape or SHAPE, dtype=torch.float64, device=device)
 
 
-@every_differentiable_call
+@every_transformed_call
 def test_gradcheck(device, call):
     x = doubles(device).requires_grad_()
     assert torch.autograd.gradcheck(
@@ -22,7 +22,7 @@ def test_gradcheck(device, call):
     assert torch.autograd.gradgradcheck(call.ours, x, check_fwd_over_rev=True, fast_mode=True)
 
 
-@every_differentiable_call
+@every_transformed_call
 def test_func_transforms(device, call):
     x, tangent = doubles(device), doubles(device)
     transforms = [

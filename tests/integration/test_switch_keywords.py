@@ -13,6 +13,9 @@ from torch_indexops._switch.settings import FAMILIES
 FAMILY_CALLS = {
     "resize": lambda x: F.interpolate(x, 9, mode="bilinear"),
     "cross_entropy": lambda x: F.cross_entropy(x, x.argmax(1)),
+    "grid_sample": lambda x: F.grid_sample(
+        x.repeat(1, 64, 1, 1), x.new_zeros(2, 160, 160, 2), "bicubic", "zeros", False
+    ),
     "masked_fill": lambda x: x.masked_fill(x > 0, 1),
     "triangles": torch.tril,
     "pixel_shuffle": lambda x: F.pixel_unshuffle(x, 2),

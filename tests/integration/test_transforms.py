@@ -78,7 +78,9 @@ def as_floats(function):
 
 
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
-@pytest.mark.parametrize("call", [*CALLS, *VIEW_CALLS, LOSS], ids=lambda call: call.name)
+@pytest.mark.parametrize(
+    "call", [*(call for call in CALLS if call.transforms), *VIEW_CALLS, LOSS], ids=lambda call: call.name
+)
 def test_compositions_agree_with_pytorch(device, call):
     x = torch.randn(SHAPE, dtype=torch.float64, device=device)
     ours, pytorch = (f if call.differentiable else as_floats(f) for f in (call.ours, call.pytorch))

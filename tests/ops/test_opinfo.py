@@ -13,6 +13,7 @@ OURS = {
     "nn.functional.interpolate": torch_indexops.interpolate,
     "nn.functional.pixel_shuffle": torch_indexops.pixel_shuffle,
     "nn.functional.pixel_unshuffle": torch_indexops.pixel_unshuffle,
+    "nn.functional.grid_sample": torch_indexops.grid_sample,
     "masked_fill": torch_indexops.masked_fill,
     "triu": torch_indexops.triu,
     "tril": torch_indexops.tril,
@@ -36,7 +37,7 @@ def test_every_op_has_an_opinfo():
 def test_samples(device, info, dtype):
     if dtype not in info.supported_dtypes(device) or (info.variant_test_name == "lanczos" and device == "cuda"):
         pytest.skip("PyTorch has no such kernel")
-    resizes = "interpolate" in info.name
+    resizes = "interpolate" in info.name or "grid_sample" in info.name
     # Some samples are 300 wide, where the last place of a coordinate moves a weight by 300 eps.
     assert_equal = partial(assert_near, tolerance=torch.finfo(dtype).eps * 300) if resizes else assert_identical
     if info.variant_test_name == "inter-area":  # PyTorch's weights are float32

@@ -19,6 +19,7 @@ class Call:
     ours: Callable
     pytorch: Callable
     differentiable: bool = True
+    transforms: bool = True  # whether PyTorch has it right in forward mode and under all of torch.func
 
 
 def stripes(x):
@@ -27,6 +28,11 @@ def stripes(x):
 
 def resize(name, **arguments):
     return Call(name, partial(ops.interpolate, **arguments), partial(F.interpolate, **arguments))
+
+
+def sampled(function):
+    """At points that depend on the input too."""
+    return lambda x: function(x, x[:, :2, 1:, 2:].movedim(1, -1).sin(), "bicubic", "border", False)
 
 
 def first_hits(x):
@@ -38,6 +44,7 @@ CALLS = [
     resize("bilinear", scale_factor=1.5, mode="bilinear"),
     resize("antialias", size=(5, 3), mode="bicubic", antialias=True),
     resize("area", size=(3, 2), mode="area"),
+    Call("grid_sample", sampled(ops.grid_sample), sampled(F.grid_sample), transforms=False),
     Call("pixel_shuffle", lambda x: ops.pixel_shuffle(x, 2), lambda x: F.pixel_shuffle(x, 2)),
     Call("pixel_unshuffle", lambda x: ops.pixel_unshuffle(x, 2), lambda x: F.pixel_unshuffle(x, 2)),
     Call("triu", lambda x: ops.triu(x, 1), lambda x: x.triu(1)),
@@ -65,6 +72,9 @@ DIFFERENTIABLE = [call for call in CALLS if call.differentiable]
 
 every_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call.name)
 every_differentiable_call = pytest.mark.parametrize("call", DIFFERENTIABLE, ids=lambda call: call.name)
+every_transformed_call = pytest.mark.parametrize(
+    "call", [call for call in DIFFERENTIABLE if call.transforms], ids=lambda call: call.name
+)
 
 
 def all_ours(x):

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from .._torch_private import DTENSOR_MODULE, register_sharding, when_imported
-from .structure import STRUCTURES, PerElement, PerImage, PerLeadingAxis, Structure, Whole
+from .._torch_private import DTENSOR_MODULE, register_sharding, schema_of, when_imported
+from .structure import STRUCTURES, PerElement, PerEntry, PerImage, PerLeadingAxis, Structure, Whole
 
-# Each choice holds the split axis of the result, then that of each tensor argument, or None if it stays whole.
+# Each choice holds the split axis of each result, then that of each tensor argument, or None if it stays whole.
 Choices = Iterable[list[int | None]]
 
 
@@ -25,10 +25,12 @@ def _any_axis(*tensors: Any) -> Choices:
             yield [axis, *splits]
 
 
-def _choices(structure: Structure, *tensors: Any) -> Choices:
+def _choices(structure: Structure, results: int, *tensors: Any) -> Choices:
     match structure:
         case PerImage(channels_too):
             return ([axis, axis] for axis in range(1 + channels_too))
+        case PerEntry():
+            return [[0] * (results + len(tensors))]
         case PerLeadingAxis(core_rank):
             return ([axis, axis] for axis in range(tensors[0].ndim - core_rank))
         case PerElement():
@@ -37,17 +39,17 @@ def _choices(structure: Structure, *tensors: Any) -> Choices:
             return ()
 
 
-def _placements(structure: Structure, *tensors: Any) -> Iterable[list[Any]]:
+def _placements(structure: Structure, results: int, *tensors: Any) -> Iterable[list[Any]]:
     from torch.distributed.tensor import Replicate, Shard
 
-    choices = _choices(structure, *tensors)
+    choices = _choices(structure, results, *tensors)
     return ([Replicate() if axis is None else Shard(axis) for axis in choice] for choice in choices)
 
 
 def _register_rules() -> None:
     for structure, overloads in STRUCTURES.items():
         for overload in overloads if structure != Whole(takes_dtensors=False) else ():
-            register_sharding(overload, partial(_placements, structure))
+            register_sharding(overload, partial(_placements, structure, len(schema_of(overload).returns)))
 
 
 when_imported(DTENSOR_MODULE, "DTensor support", _register_rules)

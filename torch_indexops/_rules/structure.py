@@ -20,6 +20,11 @@ class PerImage:
 
 
 @dataclass(frozen=True)
+class PerEntry:
+    """Every tensor argument and every result starts with the batch axis, whose entries are independent."""
+
+
+@dataclass(frozen=True)
 class PerLeadingAxis:
     """Every axis is independent but the last few."""
 
@@ -38,11 +43,17 @@ class Whole:
     takes_dtensors: bool
 
 
-Structure = PerImage | PerLeadingAxis | PerElement | Whole
+Structure = PerImage | PerEntry | PerLeadingAxis | PerElement | Whole
 
 STRUCTURES: dict[Structure, list[Any]] = {
     PerImage(channels_too=True): [ops.interpolate.default, ops.interpolate_backward.default],
     PerImage(channels_too=False): [ops.interpolate_argmax.default],
+    PerEntry(): [
+        ops.grid_sample.default,
+        ops.grid_sample_backward.default,
+        ops.deformable_attention.default,
+        ops.deformable_attention_backward.default,
+    ],
     PerLeadingAxis(core_rank=3): [ops.pixel_shuffle.default, ops.pixel_unshuffle.default],
     PerLeadingAxis(core_rank=2): [ops.triu.default, ops.tril.default, ops.triu_.default, ops.tril_.default],
     PerElement(): [

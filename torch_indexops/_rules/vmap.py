@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._torch_private import schema_of
-from .structure import STRUCTURES, PerElement, PerImage, PerLeadingAxis, Structure, Whole, ops
+from .structure import STRUCTURES, PerElement, PerEntry, PerImage, PerLeadingAxis, Structure, Whole, ops
 
 BatchAxes = tuple[int | None, ...]
 
@@ -25,6 +25,19 @@ def _batch_first(op: Any, tensor: Tensor, axis: int | None, min_rank: int) -> Te
 def _merge_into_images(op: Any, info: Any, axes: BatchAxes, input: Tensor, *rest: Any) -> tuple[Tensor, int]:
     images = _batch_first(op, input, axes[0], 3)
     return op(images.flatten(0, 1), *rest).unflatten(0, images.shape[:2]), 0
+
+
+def _merge_into_entries(op: Any, info: Any, axes: BatchAxes, *arguments: Any) -> tuple[Any, Any]:
+    mapped = [
+        (value.expand(info.batch_size, *value.shape) if axis is None else _batch_first(op, value, axis, 1))
+        if isinstance(value, Tensor)
+        else value
+        for value, axis in zip(arguments, axes, strict=True)
+    ]
+    results = op(*(value.flatten(0, 1) if isinstance(value, Tensor) else value for value in mapped))
+    if isinstance(results, Tensor):
+        return results.unflatten(0, mapped[0].shape[:2]), 0
+    return tuple(result.unflatten(0, mapped[0].shape[:2]) for result in results), (0,) * len(results)
 
 
 def _as_leading_axis(
@@ -81,6 +94,8 @@ def _rule_for(structure: Structure) -> Callable[..., Any]:
     match structure:
         case PerImage():
             return _merge_into_images
+        case PerEntry():
+            return _merge_into_entries
         case PerLeadingAxis(core_rank):
             return partial(_as_leading_axis, core_rank)
         case PerElement():

@@ -44,6 +44,7 @@ def _route(settings: Settings) -> contextlib.ExitStack:
         extension.set_resize_keeps_half(settings.keep_half)
         if settings.resize:
             undo.enter_context(routing_deterministic())
+        if settings.resize or settings.grid_sample:
             _route_compiled()
         return undo.pop_all()
 
@@ -62,8 +63,8 @@ def enable(**keywords: Unpack[Keywords]) -> None:
     """Makes PyTorch's own functions, methods and modules run on our kernels, in every thread, until :func:`disable`.
 
     With ``keep_half=True``, a resize under autocast returns its input's half dtype instead of float32. ``resize``,
-    ``cross_entropy``, ``masked_fill``, ``triangles``, ``pixel_shuffle`` or ``nonzero=False`` leaves that family of ops
-    to PyTorch.
+    ``cross_entropy``, ``grid_sample``, ``masked_fill``, ``triangles``, ``pixel_shuffle`` or ``nonzero=False`` leaves
+    that family of ops to PyTorch.
 
     Calls nest, and the innermost one's keywords hold. A change discards what ``torch.compile`` has compiled so far.
     """

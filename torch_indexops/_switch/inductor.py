@@ -23,6 +23,7 @@ from .._torch_private import (
 )
 from .compiled_loss import fuse_with_its_loss, remember_resize, routed_loss
 from .compiled_resize import INDICES, routed
+from .compiled_sample import SAMPLE_INDICES, routed_sample
 from .settings import Settings
 
 
@@ -35,15 +36,19 @@ def add_pass(current_settings: Callable[[], Settings | None]) -> None:
 
     def version() -> str | None:
         settings = current_settings()
-        return f"{digest} {settings} {has_saved_tensor_hooks()}" if settings and settings.resize else None
+        rewrites = settings and (settings.resize or settings.grid_sample)
+        return f"{digest} {settings} {has_saved_tensor_hooks()}" if rewrites else None
 
     def rewrite(graph: torch.fx.Graph) -> None:
         settings = current_settings()
         for node in list(graph.nodes):
-            if node.op == "call_function" and (index := INDICES.get(id(node.target))) is not None:
-                if settings and settings.cross_entropy:
+            if settings is None or node.op != "call_function":
+                continue
+            if settings.resize and (index := INDICES.get(id(node.target))) is not None:
+                if settings.cross_entropy:
                     fuse_with_its_loss(node, index)
-                node.args = (index, *node.args)
-                node.target = routed
+                node.args, node.target = (index, *node.args), routed
+            elif settings.grid_sample and (index := SAMPLE_INDICES.get(id(node.target))) is not None:
+                node.args, node.target = (index, *node.args), routed_sample
 
-    add_inductor_pass(rewrite, [routed, remember_resize, routed_loss], version)
+    add_inductor_pass(rewrite, [routed, remember_resize, routed_loss, routed_sample], version)

@@ -10,6 +10,7 @@ class Keywords(TypedDict, total=False):
     keep_half: bool
     resize: bool
     cross_entropy: bool
+    grid_sample: bool
     masked_fill: bool
     triangles: bool
     pixel_shuffle: bool
@@ -21,6 +22,7 @@ class Settings:
     keep_half: bool = False
     resize: bool = True
     cross_entropy: bool = True
+    grid_sample: bool = True
     masked_fill: bool = True
     triangles: bool = True
     pixel_shuffle: bool = True

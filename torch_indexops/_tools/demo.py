@@ -13,6 +13,7 @@ from torch import Tensor
 
 import torch_indexops as ops
 
+from .._functional.sample import deformable_attention_in_pytorch
 from .timing import wall_time
 
 
@@ -40,6 +41,17 @@ def photos_job(count: int, device: torch.device) -> Job:
     return Job(f"resize_images, {count} photos", photos, ours, as_torchvision_does, tolerance=0.03)
 
 
+def attention_job(value: Tensor, shapes: list[tuple[int, int]]) -> Job:
+    locations = torch.rand(*value.shape[:3], len(shapes), 4, 2, device=value.device)
+    arguments = (shapes, locations, torch.rand_like(locations[..., 0]))
+    return Job(
+        "deformable_attention",
+        value,
+        lambda x: ops.deformable_attention(x, *arguments),
+        lambda x: deformable_attention_in_pytorch(x, *arguments),
+    )
+
+
 def jobs(device: torch.device) -> Iterator[Job]:
     batch = 8 if device.type == "cuda" else 1
 
@@ -63,6 +75,12 @@ def jobs(device: torch.device) -> Iterator[Job]:
     yield resize("linear x4", images(256, 4000), (16000,), "linear")
     yield resize("trilinear x2", images(8, 48, 48, 48), (96, 96, 96), "trilinear")
     yield photos_job(32 * batch, device)
+    for label, source, points in [("a warp", features, (64, 64)), ("crowded", images(32, 25, 34), (4000, 4))]:
+        grid = F.affine_grid(torch.eye(2, 3, device=device).expand(batch, 2, 3), [batch, 1, *points], False)
+        grid = grid + 0.02 * torch.randn_like(grid)
+        ours, pytorch = (partial(f, grid=grid, align_corners=False) for f in (ops.grid_sample, F.grid_sample))
+        yield Job(f"grid_sample, {label}", source, ours, pytorch)
+    yield attention_job(images(50 * 68 + 25 * 34, 8, 32), [(50, 68), (25, 34)])
     logits, labels = images(21, 65, 65), torch.randint(21, (batch, 520, 520), device=device)
     upsampled = partial(F.interpolate, size=520, mode="bilinear")
     loss = partial(ops.interpolate_cross_entropy, target=labels)
