@@ -13,7 +13,12 @@
 namespace indexops {
 namespace {
 
-enum class Work { kForward, kGridGradient, kInputGradient };  // the last includes the one before
+enum class Work {
+  kForward,
+  kForwardWithoutCast,
+  kGridGradient,
+  kInputGradient  // and the grid's
+};
 
 // Fitted to timings of random shapes on an H100.
 bool gains(const Tensor& input, const Tensor& grid, int64_t mode, Work work) {
@@ -21,10 +26,13 @@ bool gains(const Tensor& input, const Tensor& grid, int64_t mode, Work work) {
   const int64_t channels = input.size(1), pixels = input.numel() / input.size(0) / channels;
   const int64_t points = grid.numel() / grid.size(0) / grid.size(-1);
   constexpr int64_t kFewChannels = 8, kManyChannels = 128, kSmallPlane = 2048;
+  constexpr int64_t kCostlyCast = 1 << 21;
+  if (work == Work::kForwardWithoutCast)
+    return input.numel() >= kCostlyCast || gains(input, grid, mode, Work::kForward);
   if (channels < kFewChannels) return false;
   if (kSampleModes[mode] == "bicubic") return true;
   // A thread of PyTorch's takes all the channels in turn, so they count twice towards what outweighs our launches.
-  constexpr double kMinWork = 1 << 26;
+  constexpr double kMinWork = 1 << 27;
   if (channels < kManyChannels && 1.0 * input.size(0) * points * channels * channels < kMinWork) return false;
   if (kSampleModes[mode] == "nearest") return work == Work::kForward && channels >= kManyChannels / 2;
 
@@ -79,7 +87,7 @@ Tensor forward_under_autocast(const Tensor& input, const Tensor& grid, int64_t m
       !input.is_cuda() || !is_ordinary(input) || !is_ordinary(grid) || has_saved_tensor_hooks() ||
       !has_kernels_for(input.device()) ||
       reason_to_decline(input.dim() - 2, input, grid, mode, padding,
-                        autograd::needs_grad(input) ? Work::kInputGradient : Work::kForward))
+                        autograd::needs_grad(input) ? Work::kInputGradient : Work::kForwardWithoutCast))
     return decline("");
   const WithoutAutocast no_autocast;
   // PyTorch keeps only that cast for backward, so a program may change the input.

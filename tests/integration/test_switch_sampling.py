@@ -14,9 +14,10 @@ import torch_indexops as ops
 
 def large_call(device, rank=2):
     """Of a size on which both devices gain. Its coordinates are exact, so that no slope depends on their rounding."""
+    side = 64 if device == "cuda" and rank == 2 else 16 if device == "cuda" else 8
     points = [*[1] * (rank - 2), 400 if device == "cuda" else 10, 200]
-    grid = (torch.randint(-70, 70, (2, *points, rank), device=device) * 2 + 1) / 128
-    return [torch.randn(2, 64, *[8] * rank, device=device), grid], torch.randn(2, 64, *points, device=device)
+    grid = (torch.randint(-140, 140, (2, *points, rank), device=device) * 2 + 1) / 256
+    return [torch.randn(2, 64, *[side] * rank, device=device), grid], torch.randn(2, 64, *points, device=device)
 
 
 def sampler(device, **arguments):
