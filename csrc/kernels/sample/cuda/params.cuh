@@ -8,9 +8,9 @@
 
 namespace indexops::sample {
 
-// A wide kernel reads whole packs of adjacent channels, and a team of lanes takes up to kTeamChannels of a row. A
+// In a wide kernel a lane reads kLaneChannels in whole packs, and a team of lanes takes up to kTeamChannels of a row. A
 // narrow one reads single elements, and a thread takes kThreadChannels.
-constexpr int kTeamChannels = 32, kThreadChannels = 4;
+constexpr int kLaneChannels = 8, kTeamChannels = 32, kThreadChannels = 4;
 
 template <class T>
 constexpr int kPackElements = kPackBytes / sizeof(T);
@@ -41,6 +41,15 @@ __device__ __forceinline__ uint4 load_if(bool is_wanted, const void* address) {
   return pack;
 }
 
+template <class T>
+__device__ __forceinline__ T load_packs_if(bool is_wanted, const void* address) {
+  Pack<uint4, sizeof(T) / kPackBytes> packs;
+#pragma unroll
+  for (int i = 0; i < sizeof(T) / kPackBytes; ++i)
+    packs.values[i] = load_if(is_wanted, static_cast<const uint4*>(address) + i);
+  return bit_cast<T>(packs);
+}
+
 template <class Real>
 __device__ __forceinline__ Real read(const Matrix& matrix, int64_t offset) {
   Real value;
@@ -58,9 +67,12 @@ __device__ __forceinline__ void write(const Matrix& matrix, int64_t offset, uint
   with_element<Real>(matrix.type, [&](auto element) {
     using T = decltype(element);
     T* const first = static_cast<T*>(matrix.data) + offset;
-    if constexpr (N * sizeof(T) == kPackBytes) {
-      if (step == 1 && count >= N && reinterpret_cast<uintptr_t>(first) % kPackBytes == 0)
-        return store(first, narrow<T, N>(values));
+    if constexpr (N == kLaneChannels) {
+      if (step == 1 && count >= N && reinterpret_cast<uintptr_t>(first) % kPackBytes == 0) {
+#pragma unroll
+        for (int i = 0; i < N; i += kPackElements<T>) store(first + i, narrow<T, kPackElements<T>>(values + i));
+        return;
+      }
     }
 #pragma unroll
     for (int i = 0; i < N; ++i) {
@@ -135,9 +147,9 @@ struct Sample {
 };
 
 // The lanes of a team, as a power of two.
-inline int team_bits_for(int channels, const Matrix& packed) {
+inline int team_bits_for(int channels) {
   int bits = 0;
-  while ((kPackBytes << bits) < std::min(channels, kTeamChannels) * packed.element_bytes()) ++bits;
+  while ((kLaneChannels << bits) < std::min(channels, kTeamChannels)) ++bits;
   return bits;
 }
 

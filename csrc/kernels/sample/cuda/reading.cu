@@ -8,7 +8,7 @@ namespace {
 constexpr int kMaxThreadChannels = 16;
 
 WideParams wide_params(const Params& p) {
-  const int team_bits = team_bits_for(p.channels, p.source), quads = p.geometry.quads;
+  const int team_bits = team_bits_for(p.channels), quads = p.geometry.quads;
   return {p, team_bits, p.geometry.row_samples() == 1 ? 1 << team_bits : 1,
           Divisor<int>(ceil_div(p.channels, kTeamChannels)), Divisor<int>(quads)};
 }
@@ -47,12 +47,10 @@ void run_forward(const Params& p, bool is_wide, CudaStream stream) {
 void run_grid_gradient(const Params& p, bool is_wide, CudaStream stream) {
   const int samples = p.images * p.image_samples();
   if (is_wide) {
-    WideParams wide = wide_params(p);
-    wide.team_bits = std::max(wide.team_bits, 2);  // a lane for each tap
     KernelLog::record("sample_wide_grid_gradient_kernel", kPackBytes, sizeof(float));
     return with_wide_variant(p, [&](auto element, auto is_cubic) {
       launch(sample_wide_grid_gradient_kernel<decltype(element), is_cubic>,
-             {ceil_div(samples, kWideThreads), kWideThreads}, stream, wide);
+             {ceil_div(samples, kWideThreads), kWideThreads}, stream, p);
     });
   }
   with_variant(p, p.source, [&](auto element, auto is_cubic) {

@@ -27,10 +27,7 @@ struct Runs {
 
   template <class Real>
   __device__ Record<Real> record(int position, bool is_wanted) const {
-    Pack<uint4, sizeof(Record<Real>) / kPackBytes> packs;
-    const auto* first = reinterpret_cast<const uint4*>(static_cast<const Record<Real>*>(records) + position);
-    for (uint4& pack : packs.values) pack = load_if(is_wanted, first++);
-    return bit_cast<Record<Real>>(packs);
+    return load_packs_if<Record<Real>>(is_wanted, static_cast<const Record<Real>*>(records) + position);
   }
 };
 

@@ -12,11 +12,6 @@ constexpr int kMinWideChannels = 5;
 constexpr int64_t kWantedWorkspace = 1 << 30;  // bytes, for a part of the batch
 constexpr int kSortBytes = 32;                 // of a sample
 
-// The grid's gradient reads both the source and the result in the longer of their two packs.
-int pack_elements(const Problem& problem) {
-  return kPackBytes / std::min(problem.source.element_bytes(), problem.result.element_bytes());
-}
-
 struct PadParams : Params {
   Matrix from;
   uint4* to;
@@ -46,16 +41,15 @@ bool is_packed(const Problem& problem, const Matrix& matrix, int lines) {
   const int64_t extent =
       problem.batch * matrix.batch_stride + int64_t{problem.heads} * matrix.head_stride + matrix.of_row(lines);
   return matrix.column_stride == 1 && address_of(matrix.data) % kPackBytes == 0 &&
-         problem.channels % pack_elements(problem) == 0 &&
+         problem.channels % kLaneChannels == 0 &&
          common_alignment(count, matrix.batch_stride, matrix.head_stride, matrix.row_stride) == count &&
          extent / count < INT32_MAX;
 }
 
-// Channels that pad a row to whole packs are zero.
+// Channels that pad a row to whole lanes are zero.
 void pack(const Problem& problem, Matrix& matrix, int lines, CudaContext& context) {
   if (is_packed(problem, matrix, lines)) return;
-  const int64_t pitch = round_up(problem.channels, pack_elements(problem)),
-                all_lines = problem.batch * problem.heads * lines;
+  const int64_t pitch = round_up(problem.channels, kLaneChannels), all_lines = problem.batch * problem.heads * lines;
   const Matrix from = matrix;
   matrix = {context.scratch(all_lines * pitch * from.element_bytes()),
             from.type,
@@ -91,7 +85,7 @@ bool reads_wide(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
   if (!has_wide_rows(problem)) return false;
   if (is_packed(problem, problem.source, geometry.pixels)) return true;
-  const int64_t packs = problem.batch * problem.heads * geometry.pixels * ceil_div(problem.channels, 4);
+  const int64_t packs = problem.batch * problem.heads * geometry.pixels * 2 * ceil_div(problem.channels, kLaneChannels);
   // A point for each pixel is the mark of a warp, whose neighbours read neighbouring elements of the planes anyway.
   const bool looks_like_warp =
       problem.image_samples() == geometry.pixels && geometry.quads <= 2 && problem.source.row_stride == 1;

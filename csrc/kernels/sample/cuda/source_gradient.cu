@@ -40,7 +40,7 @@ template <class T, bool IsWide>
 struct Rows {
   using Real = SumOf<T>;
   static constexpr bool kIsWide = IsWide;
-  static constexpr int kCount = IsWide ? kPackElements<T> : kThreadChannels;
+  static constexpr int kCount = IsWide ? kLaneChannels : kThreadChannels;
   using Loaded = Pack<T, kCount>;
 
   const Matrix& matrix;
@@ -55,7 +55,7 @@ struct Rows {
   // Zeros unless it is wanted.
   __device__ Loaded load(int row, bool is_wanted) const {
     if constexpr (IsWide) {
-      return bit_cast<Loaded>(load_if(is_wanted, advance(first, row, matrix.row_bytes<T>())));
+      return load_packs_if<Loaded>(is_wanted, advance(first, row, matrix.row_bytes<T>()));
     } else {
       Loaded values{};
       const T* element = advance(first, row, matrix.row_bytes<T>());
@@ -271,7 +271,7 @@ void run_source_gradient(const Params& problem, bool is_wide, CudaContext& conte
   const int part_channels = is_wide ? kTeamChannels : kThreadChannels;
   GatherParams p{problem,
                  sort_samples(problem, context),
-                 is_wide ? team_bits_for(problem.channels, problem.result) : 0,
+                 is_wide ? team_bits_for(problem.channels) : 0,
                  part_channels,
                  Divisor<int>(ceil_div(problem.channels, part_channels)),
                  Divisor<int>(geometry.pixels)};

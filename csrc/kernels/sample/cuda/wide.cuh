@@ -1,5 +1,5 @@
 // The forward pass and the grid's gradient on packed pixels. Each lane works out the taps of one quad, and then the
-// lanes of its team go through their quads together, each with one pack of the channels.
+// lanes of its team go through their quads together, each with its share of the channels.
 #pragma once
 
 #include "kernels/sample/cuda/team_tile.cuh"
@@ -26,16 +26,15 @@ __device__ __forceinline__ uint4 packs_of(const Params& p, int image, const int 
 
 template <class T>
 __device__ __forceinline__ void read_packs(const uint4* source, uint4 starts,
-                                           Pack<T, kPackElements<T>> (&packs)[kQuadTaps]) {
+                                           Pack<T, kLaneChannels> (&packs)[kQuadTaps]) {
   const unsigned indices[] = {starts.x, starts.y, starts.z, starts.w};
 #pragma unroll
   for (int tap = 0; tap < kQuadTaps; ++tap)
-    packs[tap] = bit_cast<Pack<T, kPackElements<T>>>(load_if(indices[tap] != kNoPack, advance(source, indices[tap])));
+    packs[tap] = load_packs_if<Pack<T, kLaneChannels>>(indices[tap] != kNoPack, advance(source, indices[tap]));
 }
 
 template <class T, bool IsCubic>
 __global__ void __launch_bounds__(kWideThreads) sample_wide_kernel(const __grid_constant__ WideParams p) {
-  constexpr int kCount = kPackElements<T>;
   __shared__ uint4 block_starts[kWideThreads];
   __shared__ float4 block_weights[kWideThreads];
   extern __shared__ float4 tiles[];
@@ -43,14 +42,15 @@ __global__ void __launch_bounds__(kWideThreads) sample_wide_kernel(const __grid_
   const auto [part, block] = unravel(blockIdx.x, p.parts);
   const int lanes = 1 << p.team_bits, own = threadIdx.x & (lanes - 1), leader = threadIdx.x - own;
   const int team_row = (block * (kWideThreads >> p.team_bits) + (threadIdx.x >> p.team_bits)) * p.team_rows;
-  const int first_channel = part * kTeamChannels, channel = first_channel + own * kCount, all_rows = p.images * p.rows;
+  const int first_channel = part * kTeamChannels, channel = first_channel + own * kLaneChannels,
+            all_rows = p.images * p.rows;
   const bool has_channels = channel < p.channels;
   const uint4* const source =
-      static_cast<const uint4*>(p.source.data) + (has_channels ? channel / unsigned{kCount} : 0);
+      static_cast<const uint4*>(p.source.data) + (has_channels ? channel / unsigned{kPackElements<T>} : 0);
   const TeamTile tile(tiles, p.channels);
   const int row_quads = p.by_quads.value() * p.by_row_samples.value(), team_quads = p.team_rows * row_quads;
 
-  float sums[kCount] = {};
+  float sums[kLaneChannels] = {};
   int tile_row = leader, quads_left = row_quads;
 #pragma unroll 1
   for (int first = 0; first < team_quads; first += lanes) {
@@ -65,14 +65,15 @@ __global__ void __launch_bounds__(kWideThreads) sample_wide_kernel(const __grid_
     __syncwarp();
 #pragma unroll 1
     for (int turn = leader, end = leader + min(lanes, team_quads - first); turn < end; ++turn) {
-      Pack<T, kCount> packs[kQuadTaps];
+      Pack<T, kLaneChannels> packs[kQuadTaps];
       read_packs<T>(source, block_starts[turn], packs);
       const auto weights = bit_cast<Pack<float, 4>>(block_weights[turn]);
 #pragma unroll
-      for (int i = 0; i < kQuadTaps * kCount; ++i)
-        sums[i % kCount] += weights.values[i / kCount] * widen<float>(packs[i / kCount], i % kCount);
+      for (int i = 0; i < kQuadTaps * kLaneChannels; ++i)
+        sums[i % kLaneChannels] +=
+            weights.values[i / kLaneChannels] * widen<float>(packs[i / kLaneChannels], i % kLaneChannels);
       if (--quads_left > 0 || p.team_rows < lanes) continue;
-      if (has_channels) tile.put(tile_row++, own * kCount, sums);
+      if (has_channels) tile.put(tile_row++, own * kLaneChannels, sums);
       for (float& sum : sums) sum = 0;
       quads_left = row_quads;
     }
@@ -86,44 +87,39 @@ __global__ void __launch_bounds__(kWideThreads) sample_wide_kernel(const __grid_
   if (has_tile) {
     tile.write_row(threadIdx.x, p.result, result, 0, min(int{kTeamChannels}, p.channels - first_channel), 1);
   } else {
-    write(p.result, result + p.result.of_column(own * kCount), p.result.column_stride, sums, p.channels - channel);
+    write(p.result, result + p.result.of_column(own * kLaneChannels), p.result.column_stride, sums,
+          p.channels - channel);
   }
 }
 
-// N adjacent elements of a packed matrix, where N is that of the source's packs.
-template <int N>
-__device__ __forceinline__ void read_run(const Matrix& matrix, int64_t offset, float (&values)[N]) {
+// A lane's channels of a packed matrix of any type.
+__device__ __forceinline__ void read_channels(const Matrix& matrix, int64_t offset, float (&values)[kLaneChannels]) {
   with_element<float>(matrix.type, [&](auto element) {
     using T = decltype(element);
-    constexpr int kCount = std::min(N, kPackElements<T>);
+    const auto pack = load_packs_if<Pack<T, kLaneChannels>>(true, static_cast<const T*>(matrix.data) + offset);
 #pragma unroll
-    for (int first = 0; first < N; first += kCount) {
-      const auto pack = load_readonly<Pack<T, kCount>>(static_cast<const T*>(matrix.data) + offset + first);
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) values[first + i] = widen<float>(pack, i);
-    }
+    for (int i = 0; i < kLaneChannels; ++i) values[i] = widen<float>(pack, i);
   });
 }
 
-// Lane i of a team of four or eight gets the team's sum of values[i % 4].
-__device__ __forceinline__ float team_total(const float (&values)[kQuadTaps], int lanes) {
+// Lane i of a team of four gets the team's sum of values[i].
+__device__ __forceinline__ float team_total(const float (&values)[kQuadTaps]) {
   const auto exchange = [](int bit, float of_low, float of_high) {
     const bool is_high = threadIdx.x & bit;
     return (is_high ? of_high : of_low) + __shfl_xor_sync(kWholeWarp, is_high ? of_low : of_high, bit);
   };
   const float first = exchange(1, values[0], values[1]), second = exchange(1, values[2], values[3]);
-  const float total = exchange(2, first, second);
-  return lanes > kQuadTaps ? total + __shfl_xor_sync(kWholeWarp, total, kQuadTaps) : total;
+  return exchange(2, first, second);
 }
 
 template <class T, bool IsCubic>
-__global__ void __launch_bounds__(kWideThreads) sample_wide_grid_gradient_kernel(const __grid_constant__ WideParams p) {
-  constexpr int kCount = kPackElements<T>;
+__global__ void __launch_bounds__(kWideThreads) sample_wide_grid_gradient_kernel(const __grid_constant__ Params p) {
   __shared__ uint4 block_starts[kWideThreads];
   __shared__ int64_t block_rows[kWideThreads];
   __shared__ Pack<float, kQuadTaps> block_products[kWideThreads];
   wait_for_earlier_kernels();
-  const int lanes = 1 << p.team_bits, own = threadIdx.x & (lanes - 1), leader = threadIdx.x - own;
+  static_assert(kTeamChannels == kQuadTaps * kLaneChannels, "a team has a lane for each tap");
+  const int own = threadIdx.x % kQuadTaps, leader = threadIdx.x - own;
   const int index = blockIdx.x * kWideThreads + threadIdx.x, samples = p.images * p.image_samples();
   const auto sample = Sample<float>::at(p, min(index, samples - 1));
   block_rows[threadIdx.x] = p.offset(p.result, sample.image, sample.row);
@@ -134,22 +130,22 @@ __global__ void __launch_bounds__(kWideThreads) sample_wide_grid_gradient_kernel
     block_starts[threadIdx.x] = packs_of<T>(p, sample.image, taps.pixels);
     __syncwarp();
 #pragma unroll 1
-    for (int turn = leader; turn < leader + lanes; ++turn) {
+    for (int turn = leader; turn < leader + kQuadTaps; ++turn) {
       const uint4 starts = block_starts[turn];
       const int64_t row = block_rows[turn];
       float products[kQuadTaps] = {};
 #pragma unroll 1
-      for (unsigned channel = own * kCount; channel < p.channels; channel += kTeamChannels) {
-        Pack<T, kCount> packs[kQuadTaps];
-        float upstream[kCount];
-        read_packs<T>(advance(static_cast<const uint4*>(p.source.data), channel / kCount), starts, packs);
-        read_run(p.result, row + channel, upstream);
+      for (unsigned channel = own * kLaneChannels; channel < p.channels; channel += kTeamChannels) {
+        Pack<T, kLaneChannels> packs[kQuadTaps];
+        float upstream[kLaneChannels];
+        read_packs<T>(advance(static_cast<const uint4*>(p.source.data), channel / kPackElements<T>), starts, packs);
+        read_channels(p.result, row + channel, upstream);
 #pragma unroll
-        for (int i = 0; i < kQuadTaps * kCount; ++i)
-          products[i / kCount] += upstream[i % kCount] * widen<float>(packs[i / kCount], i % kCount);
+        for (int i = 0; i < kQuadTaps * kLaneChannels; ++i)
+          products[i / kLaneChannels] +=
+              upstream[i % kLaneChannels] * widen<float>(packs[i / kLaneChannels], i % kLaneChannels);
       }
-      const float total = team_total(products, lanes);
-      if (own < kQuadTaps) block_products[turn].values[own] = total;
+      block_products[turn].values[own] = team_total(products);
     }
     __syncwarp();
     taps.add_gradient(block_products[threadIdx.x].values, by_fraction);
