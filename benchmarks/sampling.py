@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -24,6 +25,7 @@ from torch_indexops._tools.timing import wall_time
 
 from . import report, workers
 
+ROUNDS = 3  # the host's noise only adds time
 CPU_SHARE = 16  # the CPU takes one image in so many
 ENCODER_SHAPES = ((100, 136), (50, 68), (25, 34), (13, 17))
 
@@ -37,7 +39,6 @@ class Case:
     dtype: torch.dtype = torch.float32
     channels_last: bool = False
     device: str = "cuda"
-    compiles: bool = False
 
     def __str__(self) -> str:
         shape, points = ("x".join(map(str, sizes)) for sizes in (self.shape, self.points))
@@ -145,28 +146,35 @@ def _compiled(case: Case) -> Callable[..., Tensor]:
     return torch.compile(lambda *tensors: function(*tensors), dynamic=False)
 
 
-def prepare(case: Case) -> None:
-    if case.compiles:
-        step_of(case, _compiled(case), case.tensors())()
+class Job(NamedTuple):
+    case: Case
+    has_compiled_code: bool  # which turning the switch would discard
+
+
+def prepare(job: Job) -> None:
+    if job.has_compiled_code:
+        step_of(job.case, _compiled(job.case), job.case.tensors())()
         workers.release_memory()
 
 
-def measure(case: Case) -> list[report.Row]:
+def measure(job: Job) -> list[report.Row]:
+    case = job.case
     tensors, device = case.tensors(), torch.device(case.device)
-    steps = {"ours": step_of(case, case.function(True), tensors), "eager": step_of(case, case.function(False), tensors)}
-    for actual, expected in zip(steps["ours"](), steps["eager"](), strict=True):
+    if job.has_compiled_code:
+        step = step_of(case, _compiled(case), tensors)
+        return [{"case": str(case), "compile_us": min(wall_time([step], device) for _ in range(ROUNDS))}]
+    ours, eager = (step_of(case, case.function(is_ours), tensors) for is_ours in (True, False))
+    for actual, expected in zip(ours(), eager(), strict=True):
         if (actual - expected).abs().mean() > 0.02 * expected.abs().mean():
             raise AssertionError(f"{case}: the result differs from PyTorch's")
-    if case.compiles:
-        steps["compile"] = step_of(case, _compiled(case), tensors)
-    row = {"case": str(case), "group": case.group()}
-    return [row | {f"{name}_us": min(wall_time([step], device) for _ in range(2)) for name, step in steps.items()}]
 
+    def take_turns() -> dict[str, float]:
+        times = {"ours_us": wall_time([ours], device), "eager_us": wall_time([eager], device)}
+        with torch_indexops.enabled():
+            return times | {"switch_us": wall_time([eager], device)}
 
-def measure_switch(case: Case) -> float:
-    with torch_indexops.enabled():
-        step = step_of(case, case.function(is_ours=False), case.tensors())
-        return min(wall_time([step], torch.device(case.device)) for _ in range(2))
+    rounds = [take_turns() for _ in range(ROUNDS)]
+    return [{"case": str(case), "group": case.group()} | {name: min(r[name] for r in rounds) for name in rounds[0]}]
 
 
 def summary(rows: list[report.Row]) -> str:
@@ -193,21 +201,26 @@ def main() -> None:
     options = parser.parse_args()
     share = CPU_SHARE if options.device == "cpu" else 1
     cases = [
-        replace(
-            case, shape=(-(-case.shape[0] // share), *case.shape[1:]), device=options.device, compiles=options.compile
-        )
+        replace(case, shape=(-(-case.shape[0] // share), *case.shape[1:]), device=options.device)
         for case in CASES + draw(options.random, options.seed)
     ]
-    measured, failures = workers.prepare_then_measure(
-        [cases[i :: options.workers] for i in range(options.workers)], prepare, measure
-    )
-    by_name = {row["case"]: row for row in measured}
-    # Here, since turning the switch would discard the workers' compiled code.
-    rows = [by_name[str(case)] | {"switch_us": measure_switch(case)} for case in cases if str(case) in by_name]
+    kinds = (True, False) if options.compile else (False,)
+    shares = [
+        [Job(case, kind) for kind in kinds for case in cases[i :: options.workers]] for i in range(options.workers)
+    ]
+    parts, failures = workers.prepare_then_measure(shares, prepare, measure)
+    merged: dict[str, report.Row] = {str(case): {} for case in cases}
+    for part in reversed(parts):
+        merged[part["case"]].update(part)
+    rows = [row for row in merged.values() if "ours_us" in row]
     if options.output:
         report.write(options.output, rows)
     times = [name for name in rows[0] if name.endswith("_us")]
-    print(report.table(["Case", *times], [[row["case"], *(round(row[name]) for name in times)] for row in rows]))
+    print(
+        report.table(
+            ["Case", *times], [[row["case"], *(round(row.get(name, 0)) or "" for name in times)] for row in rows]
+        )
+    )
     print("", summary(rows), sep="\n")
     if failures:
         raise SystemExit("\n".join(["These cases failed:", *failures]))

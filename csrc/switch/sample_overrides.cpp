@@ -33,13 +33,15 @@ bool gains(const Tensor& input, const Tensor& grid, int64_t mode, Work work) {
   if (kSampleModes[mode] == "bicubic") return true;
   // A thread of PyTorch's takes all the channels in turn, so they count twice towards what outweighs our launches.
   constexpr double kMinWork = 1 << 27;
-  if (channels < kManyChannels && 1.0 * input.size(0) * points * channels * channels < kMinWork) return false;
+  const double work_size = 1.0 * input.size(0) * points * channels * channels;
+  if (channels < kManyChannels && work_size < kMinWork) return false;
   if (kSampleModes[mode] == "nearest") return work == Work::kForward && channels >= kManyChannels / 2;
 
   // PyTorch is at its best on a warp of planes, and at its worst in a backward pass in half precision.
   const bool is_warp = points == pixels && input.stride(1) != 1, is_volume = input.dim() == 5;
   if (grid.element_size() == 2) return !(is_warp && is_volume && work == Work::kForward);
-  if (work == Work::kInputGradient) return !is_warp || channels >= (is_volume ? kManyChannels / 4 : kManyChannels);
+  if (work == Work::kInputGradient)
+    return !is_warp || (channels >= (is_volume ? kManyChannels / 4 : kManyChannels) && work_size >= 8 * kMinWork);
   return is_warp ? work == Work::kForward && !is_volume : pixels >= kSmallPlane && 2 * points >= pixels;
 }
 
