@@ -22,14 +22,9 @@ def _batch_first(op: Any, tensor: Tensor, axis: int | None, min_rank: int) -> Te
     return tensor.movedim(axis, 0)
 
 
-def _merge_into_images(op: Any, info: Any, axes: BatchAxes, input: Tensor, *rest: Any) -> tuple[Tensor, int]:
-    images = _batch_first(op, input, axes[0], 3)
-    return op(images.flatten(0, 1), *rest).unflatten(0, images.shape[:2]), 0
-
-
-def _merge_into_entries(op: Any, info: Any, axes: BatchAxes, *arguments: Any) -> tuple[Any, Any]:
+def _merge_into_batch(min_rank: int, op: Any, info: Any, axes: BatchAxes, *arguments: Any) -> tuple[Any, Any]:
     mapped = [
-        (value.expand(info.batch_size, *value.shape) if axis is None else _batch_first(op, value, axis, 1))
+        (value.expand(info.batch_size, *value.shape) if axis is None else _batch_first(op, value, axis, min_rank))
         if isinstance(value, Tensor)
         else value
         for value, axis in zip(arguments, axes, strict=True)
@@ -93,9 +88,9 @@ def _refuse(*_: Any) -> None:
 def _rule_for(structure: Structure) -> Callable[..., Any]:
     match structure:
         case PerImage():
-            return _merge_into_images
+            return partial(_merge_into_batch, 3)
         case PerEntry():
-            return _merge_into_entries
+            return partial(_merge_into_batch, 1)
         case PerLeadingAxis(core_rank):
             return partial(_as_leading_axis, core_rank)
         case PerElement():
