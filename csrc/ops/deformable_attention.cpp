@@ -45,12 +45,8 @@ std::array<SymInt, 3> result_shape(const Tensor& value, const Tensor& locations)
 }
 
 sample::Geometry geometry_of(const Tensor& value, SymIntArrayRef spatial_shapes, const Tensor& weights) {
-  sample::Geometry geometry{sample::Mode::kLinear,
-                            sample::Padding::kZeros,
-                            /*align_corners=*/false,
-                            /*is_from_zero=*/true,
-                            value.is_cpu(),
-                            /*rank=*/2,
+  sample::Geometry geometry{{sample::Mode::kLinear, sample::Padding::kZeros, /*align_corners=*/false,
+                             /*is_from_zero=*/true, value.is_cpu(), /*rank=*/2},
                             static_cast<int>(weights.size(4))};
   add_levels(kName, geometry, C10_AS_INTARRAYREF_SLOW(spatial_shapes), value.size(2), weights.numel() / weights.size(0),
              value.size(3));

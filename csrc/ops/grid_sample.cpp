@@ -26,12 +26,10 @@ int index_of(const char* argument, const std::array<std::string_view, 3>& names,
 // Without its level, which needs real sizes.
 sample::Geometry check(const Tensor& input, const Tensor& grid, std::string_view mode, std::string_view padding_mode,
                        bool align_corners) {
-  const sample::Geometry geometry{sample::Mode(index_of("mode", kSampleModes, mode)),
-                                  sample::Padding(index_of("padding_mode", kSamplePaddings, padding_mode)),
-                                  align_corners,
-                                  /*is_from_zero=*/false,
-                                  input.is_cpu(),
-                                  static_cast<int>(input.dim() - 2)};
+  const sample::Geometry geometry{{sample::Mode(index_of("mode", kSampleModes, mode)),
+                                   sample::Padding(index_of("padding_mode", kSamplePaddings, padding_mode)),
+                                   align_corners, /*is_from_zero=*/false, input.is_cpu(),
+                                   static_cast<int>(input.dim() - 2)}};
   INDEXOPS_CHECK(input.dim() == 4 || input.dim() == 5, kName, ": expected a 4-D or 5-D input, got ", input.dim(), "-D");
   INDEXOPS_CHECK(
       grid.dim() == input.dim() && grid.sym_size(0) == input.sym_size(0) && grid.sym_size(-1) == geometry.rank, kName,
@@ -57,7 +55,9 @@ at::ScalarType result_dtype(const Tensor& input, const Tensor& grid) {
 }
 
 // These copy only a tensor whose spatial axes cannot be merged.
-Tensor channel_rows(const Tensor& images) { return images.flatten(2).mT().unsqueeze(1); }
+Tensor channel_rows(const Tensor& images) {
+  return images.reshape({images.size(0), 1, images.size(1), -1}).transpose(2, 3);
+}
 Tensor point_rows(const Tensor& grid) { return grid.reshape({grid.size(0), 1, -1, 1, grid.size(-1)}); }
 
 void add_level(sample::Geometry& geometry, const Tensor& input, const Tensor& grid) {

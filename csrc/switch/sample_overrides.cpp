@@ -20,7 +20,7 @@ enum class Work {
   kInputGradient  // and the grid's
 };
 
-// Fitted to timings of random shapes on an H100.
+// Fitted to timings of random shapes on an H100 and an H200.
 bool gains(const Tensor& input, const Tensor& grid, int64_t mode, Work work) {
   if (input.is_cpu()) return gains_on_cpu(input, grid, mode);
   const int64_t channels = input.size(1), pixels = input.numel() / input.size(0) / channels;
@@ -40,8 +40,10 @@ bool gains(const Tensor& input, const Tensor& grid, int64_t mode, Work work) {
   // PyTorch is at its best on a warp of planes, and at its worst in a backward pass in half precision.
   const bool is_warp = points == pixels && input.stride(1) != 1, is_volume = input.dim() == 5;
   if (grid.element_size() == 2) return !(is_warp && is_volume && work == Work::kForward);
+  if (is_warp && is_volume && channels >= 2 * kFewChannels) return true;
   if (work == Work::kInputGradient)
-    return !is_warp || (channels >= (is_volume ? kManyChannels / 4 : kManyChannels) && work_size >= 8 * kMinWork);
+    return is_warp ? channels >= kManyChannels && work_size >= 8 * kMinWork
+                   : points != pixels || channels >= kManyChannels / 4;
   return is_warp ? work == Work::kForward && !is_volume : pixels >= kSmallPlane && 2 * points >= pixels;
 }
 

@@ -51,9 +51,9 @@ def test_a_small_call_is_left_to_pytorch_unless_it_must_repeat(device, request):
     tensors = [torch.randn(shape, device=device) for shape in [(1, 2, 4, 4), (1, 3, 3, 2)]]
     call = (with_gradients, sampler(device), tensors, torch.ones(1, 2, 3, 3, device=device))
     with ops.enabled():
-        assert not any("gather" in name or "source_gradient" in name for name in kernels_of(*call))
+        assert not any("scatter" in name or "source_gradient" in name for name in kernels_of(*call))
         request.getfixturevalue("deterministic")
-        assert ("sample_gather_kernel" in kernels_of(*call)) == (device == "cuda")
+        assert ("sample_scatter_kernel" in kernels_of(*call)) == (device == "cuda")
 
 
 def test_two_runs_of_a_step_give_identical_gradients(device, deterministic):

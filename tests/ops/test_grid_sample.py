@@ -158,6 +158,47 @@ def test_gradients_repeat_and_keep_small_values_beside_large(device, channels, d
     torch.testing.assert_close(first[1].cpu().double(), exact[1], rtol=1e-4, atol=0)
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("channels", "kernel"), [(1, "scatter"), (3, "scatter"), (4, "scatter"), (70, "gather")])
+def test_large_images_by_either_method(cuda, channels, kernel, seed):
+    """Many tiles, of which the middle ones and those on the border may be crowded."""
+    rng = random.Random(seed * channels)
+    for rank, mode in [*((2, mode) for mode in MODES), (3, "bilinear"), (3, "nearest")]:
+        sides = [rng.randint(60, 250) if rank == 2 else rng.randint(9, 50) for _ in range(rank)]
+        points = (2, *[1] * (rank - 1), rng.randint(40_000, 90_000), rank)
+        grid = ((torch.randn(points, device=cuda) ** rng.choice([1, 3]) * 200).floor() * 2 + 1) / 1024
+        x = torch.randn(2, channels, *sides, device=cuda)
+        arguments = {"mode": mode, "padding_mode": rng.choice(PADDINGS), "align_corners": rng.random() < 0.5}
+        assert_like_pytorch(x, grid, arguments, tolerance=2e-5)
+        call = (with_gradients, partial(ops.grid_sample, **arguments), [x, grid], sample(x, grid))
+        assert f"sample_{kernel}_kernel" in ops.explain(*call).kernels
+        assert_identical(with_gradients(*call[1:])[1], with_gradients(*call[1:])[1])
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        [math.inf, 1.0],
+        [-math.inf, -math.inf, 3.0],
+        [math.inf, -math.inf],
+        [math.nan, math.inf],
+        [3e38, 3e38],
+        [3e38, -3e38],
+        [1e-44, 1e-44],
+        [1.5] * 3000,
+        [-1.5] * 3000 + [1.0] * 100,
+    ],
+    ids=lambda terms: str(terms[:3]),
+)
+def test_extreme_sums_of_one_pixel_leave_its_neighbours_alone(device, terms):
+    grid = torch.tensor([[0.0, 0.0]] * len(terms) + [[1.0, 0.0]], device=device)[None, None]
+    grad = torch.tensor([[*terms, 1e-30], [1e-30] * (len(terms) + 1)], device=device)[None, :, None]
+    call = partial(ops.grid_sample, mode="nearest", align_corners=True)
+    gradient = with_gradients(call, [torch.zeros(1, 2, 1, 3, device=device), grid], grad)[1]
+    expected = torch.tensor([[0, sum(terms), 1e-30], [0, 1e-30 * len(terms), 1e-30]], device=device)
+    torch.testing.assert_close(gradient[0, :, 0], expected, rtol=1e-4, atol=0, equal_nan=True)
+
+
 def test_only_the_wanted_gradients_are_computed(device):
     x, grid = (torch.randn(shape, device=device, requires_grad=True) for shape in [(1, 64, 5, 5), (1, 6, 6, 2)])
     y = sample(x, grid, "bicubic").sum()
@@ -166,7 +207,7 @@ def test_only_the_wanted_gradients_are_computed(device):
         for inputs in ([x], [grid], [x, grid])
     ]
     of_grid = [any("grid_gradient" in name for name in names) for names in kernels]
-    of_input = [any("gather" in name or "source_gradient" in name for name in names) for names in kernels]
+    of_input = [any("scatter" in name or "source_gradient" in name for name in names) for names in kernels]
     assert (of_input, of_grid) == ([True, False, True], [False, True, True])
 
 

@@ -23,16 +23,13 @@ struct Level {
   int first_pixel, first_cell;
 };
 
-struct Geometry {
+struct Options {
   Mode mode;
   Padding padding;
   bool align_corners;
   bool is_from_zero;  // coordinates run from 0 to 1, rather than from -1
   bool follows_cpu;   // PyTorch's kernels differ in rounding, and on coordinates that are not finite
   int rank;
-  int level_points = 1;
-  int level_count = 0, pixels = 0, cells = 0;
-  Level levels[kMaxLevels];
 
   // What follows from the options, so that no kernel has to work it out for each sample. In pixels a coordinate c is
   // (c + shift) * (size - align_corners) * scale + bias, and is clamped from low to size + high.
@@ -43,6 +40,12 @@ struct Geometry {
   int window = mode == Mode::kLinear ? 2 : mode == Mode::kCubic ? 4 : 1;
   int margins[kAxes] = {window - 1, window - 1, rank == 3 ? window - 1 : 0};
   int quads = (mode == Mode::kCubic ? 4 : 1) * (margins[2] + 1);  // kernels take the taps four at a time
+};
+
+struct Geometry : Options {
+  int level_points = 1;
+  int level_count = 0, pixels = 0, cells = 0;
+  Level levels[kMaxLevels];
 
   INDEXOPS_HOST_DEVICE int row_samples() const { return level_count * level_points; }
 

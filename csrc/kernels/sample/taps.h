@@ -19,12 +19,24 @@ struct Place {
   bool spreads_nan = false;
 
   // `coordinates` has those of the grid and, in two dimensions, the weight.
-  INDEXOPS_HOST_DEVICE Place(const Geometry& geometry, const Level& level, const Real (&coordinates)[kAxes]) {
+  INDEXOPS_HOST_DEVICE Place(const Options& options, const Level& level, const Real (&coordinates)[kAxes]) {
     first[2] = 0, fractions[2] = coordinates[2], gains[2] = 1;
-    INDEXOPS_UNROLL
-    for (int axis = 0; axis < kAxes; ++axis) {
-      if (axis < 2 || geometry.rank == 3) locate(geometry, axis, level.sizes[axis], coordinates[axis]);
+    Real positions[kAxes], sum = 0;
+    for_each_axis(options, [&](int axis) {
+      gains[axis] = span_of(options, level.sizes[axis]) * options.scale;
+      sum += positions[axis] = in_pixels(options, coordinates[axis], gains[axis]);
+    });
+    if (__builtin_expect(!std::isfinite(sum) || options.padding == Padding::kReflection, false)) {
+      for_each_axis(options, [&](int axis) {
+        Real& x = positions[axis];
+        if (!std::isfinite(x)) {
+          x = mended(options, level.sizes[axis], x);
+        } else if (options.padding == Padding::kReflection) {
+          x = reflected(x, options.bias, span_of(options, level.sizes[axis]), gains[axis]);
+        }
+      });
     }
+    for_each_axis(options, [&](int axis) { settle(options, axis, level.sizes[axis], positions[axis]); });
     if (!spreads_nan) return;
     first[0] = first[1] = first[2] = 0;
     fractions[0] = NAN;
@@ -48,15 +60,23 @@ struct Place {
   }
 
  private:
+  template <class Visitor>
+  INDEXOPS_HOST_DEVICE static void for_each_axis(const Options& options, Visitor visit) {
+    visit(0), visit(1);
+    if (options.rank == 3) visit(2);
+  }
+
+  INDEXOPS_HOST_DEVICE static Real span_of(const Options& options, int size) { return size - options.align_corners; }
+
   // Rounded as in PyTorch, because that decides the ties of nearest.
-  INDEXOPS_HOST_DEVICE static Real in_pixels(const Geometry& geometry, Real coordinate, Real gain) {
+  INDEXOPS_HOST_DEVICE static Real in_pixels(const Options& options, Real coordinate, Real gain) {
 #ifndef __CUDA_ARCH__
-    if (geometry.rank == 3) {
-      const volatile Real unfused = (coordinate + geometry.shift) * gain;
-      return unfused + geometry.bias;
+    if (options.rank == 3) {
+      const volatile Real unfused = (coordinate + options.shift) * gain;
+      return unfused + options.bias;
     }
 #endif
-    return std::fma(coordinate + geometry.shift, gain, Real(geometry.bias));
+    return std::fma(coordinate + options.shift, gain, Real(options.bias));
   }
 
   INDEXOPS_HOST_DEVICE static Real reflected(Real x, Real low, Real span, Real& gain) {
@@ -71,29 +91,23 @@ struct Place {
   }
 
   // What stands for a coordinate that is not finite.
-  INDEXOPS_HOST_DEVICE Real mended(const Geometry& geometry, int size, Real x) {
-    const bool is_cubic = geometry.mode == Mode::kCubic, pads_zeros = geometry.padding == Padding::kZeros;
-    if (geometry.padding == Padding::kBorder && !is_cubic && !std::isnan(x)) return x;
+  INDEXOPS_HOST_DEVICE Real mended(const Options& options, int size, Real x) {
+    const bool is_cubic = options.mode == Mode::kCubic, pads_zeros = options.padding == Padding::kZeros;
+    if (options.padding == Padding::kBorder && !is_cubic && !std::isnan(x)) return x;
     is_finite = false;
     spreads_nan |=
-        is_cubic || (geometry.follows_cpu && geometry.rank == 2 && pads_zeros && geometry.mode == Mode::kLinear);
-    return pads_zeros ? geometry.low : geometry.follows_cpu && geometry.rank == 3 ? size - 1 : 0;
+        is_cubic || (options.follows_cpu && options.rank == 2 && pads_zeros && options.mode == Mode::kLinear);
+    return pads_zeros ? options.low : options.follows_cpu && options.rank == 3 ? size - 1 : 0;
   }
 
-  INDEXOPS_HOST_DEVICE void locate(const Geometry& geometry, int axis, int size, Real coordinate) {
-    const Real span = size - geometry.align_corners, high = Real(size) + geometry.high;
-    Real gain = span * geometry.scale, x = in_pixels(geometry, coordinate, gain);
-    if (__builtin_expect(!std::isfinite(x), false)) {
-      x = mended(geometry, size, x);
-    } else if (geometry.padding == Padding::kReflection) {
-      x = reflected(x, geometry.bias, span, gain);
-    }
-    const bool is_nearest = geometry.mode == Mode::kNearest;
-    gains[axis] = x > geometry.low && x < high && !is_nearest ? gain : 0;
-    x = std::fmin(std::fmax(x, Real(geometry.low)), high);
+  INDEXOPS_HOST_DEVICE void settle(const Options& options, int axis, int size, Real x) {
+    const Real high = Real(size) + options.high;
+    const bool is_nearest = options.mode == Mode::kNearest;
+    if (!(x > options.low && x < high) || is_nearest) gains[axis] = 0;
+    x = std::fmin(std::fmax(x, Real(options.low)), high);
     if (is_nearest) x = std::rint(x);
     const Real whole = std::floor(x);
-    first[axis] = static_cast<int>(whole) - (geometry.mode == Mode::kCubic);
+    first[axis] = static_cast<int>(whole) - (options.mode == Mode::kCubic);
     fractions[axis] = x - whole;
   }
 };
@@ -114,12 +128,12 @@ struct Curve {
   }
 
   // A cubic tap beyond the border adds its weight to the pixel that pads it, which lies in the same window.
-  INDEXOPS_HOST_DEVICE static Curve of(const Geometry& geometry, int size, int first, int place) {
+  INDEXOPS_HOST_DEVICE static Curve of(const Options& options, int size, int first, int place) {
     if constexpr (IsCubic) {
-      if (geometry.padding == Padding::kZeros || (first >= 0 && first + 4 <= size)) return unpadded(place);
+      if (options.padding == Padding::kZeros || (first >= 0 && first + 4 <= size)) return unpadded(place);
       Curve sum{};
       for (int tap = 0; tap < 4; ++tap) {
-        if (padded(geometry, size, first + tap) != first + place) continue;
+        if (padded(options, size, first + tap) != first + place) continue;
         const Curve curve = unpadded(tap);
         for (int i = 0; i < 4; ++i) sum.terms[i] += curve.terms[i];
       }
@@ -137,9 +151,9 @@ struct Curve {
   }
 
   // For a pixel at most two outside. One reflection can leave it outside a tiny image, on the other side.
-  INDEXOPS_HOST_DEVICE static int padded(const Geometry& geometry, int size, int pixel) {
-    if (geometry.padding == Padding::kReflection) {
-      const int edge = !geometry.align_corners;
+  INDEXOPS_HOST_DEVICE static int padded(const Options& options, int size, int pixel) {
+    if (options.padding == Padding::kReflection) {
+      const int edge = !options.align_corners;
       pixel = pixel < 0 ? -pixel - edge : pixel >= size ? 2 * (size - 1) + edge - pixel : pixel;
     }
     return std::min(std::max(pixel, 0), size - 1);
@@ -150,9 +164,9 @@ struct Curve {
 template <class Real, bool IsCubic>
 class Quad {
  public:
-  INDEXOPS_HOST_DEVICE Quad(const Geometry& geometry, int index) : geometry_(geometry), index_(index) {}
+  INDEXOPS_HOST_DEVICE Quad(const Options& options, int index) : options_(options), index_(index) {}
 
-  INDEXOPS_HOST_DEVICE bool has(int tap) const { return IsCubic || tap == 0 || geometry_.mode != Mode::kNearest; }
+  INDEXOPS_HOST_DEVICE bool has(int tap) const { return IsCubic || tap == 0 || options_.mode != Mode::kNearest; }
 
   INDEXOPS_HOST_DEVICE int place(int tap, int axis) const {
     if (IsCubic) return axis == 0 ? tap : axis == 1 ? index_ & 3 : index_ >> 2;
@@ -190,13 +204,13 @@ class Quad {
 
   INDEXOPS_HOST_DEVICE Weigher weigher(const Level& level, const int (&first)[kAxes], int tap) const {
     const auto curve = [&](int axis) {
-      return Curve<Real, IsCubic>::of(geometry_, level.sizes[axis], first[axis], place(tap, axis));
+      return Curve<Real, IsCubic>::of(options_, level.sizes[axis], first[axis], place(tap, axis));
     };
-    return {{curve(0), curve(1), geometry_.rank == 3 ? curve(2) : Curve<Real, IsCubic>{{0, 1}}}};
+    return {{curve(0), curve(1), options_.rank == 3 ? curve(2) : Curve<Real, IsCubic>{{0, 1}}}};
   }
 
  private:
-  const Geometry& geometry_;
+  const Options& options_;
   const int index_;
 };
 
@@ -206,8 +220,8 @@ struct QuadTaps {
   int pixels[kQuadTaps];
   Real weights[kQuadTaps], slopes[kQuadTaps][kAxes];
 
-  INDEXOPS_HOST_DEVICE QuadTaps(const Geometry& geometry, const Level& level, const Place<Real>& place, int index) {
-    const Quad<Real, IsCubic> quad(geometry, index);
+  INDEXOPS_HOST_DEVICE QuadTaps(const Options& options, const Level& level, const Place<Real>& place, int index) {
+    const Quad<Real, IsCubic> quad(options, index);
     INDEXOPS_UNROLL
     for (int tap = 0; tap < kQuadTaps; ++tap) {
       const auto weigher = quad.weigher(level, place.first, tap);

@@ -100,9 +100,42 @@ struct Params : Problem {
   }
 };
 
-template <class Real>
+// What a kernel with a thread for each sample is compiled for, since testing the options would be much of its work. A
+// plain window has the given rank, and is the only sample of its row. A rank of 0 stands for any.
+template <int Rank, bool IsCubic>
+struct Window {
+  static constexpr bool kIsPlain = Rank > 0, kIsCubic = IsCubic;
+
+  __device__ static Options options(const Params& p) {
+    Options known = p.geometry;
+    if constexpr (kIsPlain) {
+      known.mode = known.mode == Mode::kNearest ? Mode::kNearest : Mode::kLinear;
+      known.rank = Rank;
+      if (Rank == 2) known.quads = 1;
+    }
+    return known;
+  }
+
+  __device__ static int row_samples(const Params& p) { return kIsPlain ? 1 : p.geometry.row_samples(); }
+};
+
+using AnyWindow = Window<0, false>;
+
+// Calls visit(Window{}). Doubles are too rare for kernels of their own.
+template <class Real, class Visitor>
+void with_window(const Problem& problem, Visitor visit) {
+  if (problem.geometry.mode == Mode::kCubic) return visit(Window<0, true>{});
+  if constexpr (std::is_same_v<Real, float>) {
+    if (!problem.weights.data)
+      return problem.geometry.rank == 2 ? visit(Window<2, false>{}) : visit(Window<3, false>{});
+  }
+  visit(AnyWindow{});
+}
+
+template <class Real, class Window = AnyWindow>
 struct Sample {
   int image, row, column;
+  Options options;
   Level level;
   Place<Real> place;
 
@@ -110,12 +143,14 @@ struct Sample {
       : image(image),
         row(row),
         column(column),
+        options(Window::options(p)),
         level(p.geometry.levels[p.by_level_points.divide(column)]),
         place(locate(p)) {}
 
   // The samples of all images are numbered in order.
   __device__ static Sample at(const Params& p, int index) {
-    const auto [column, row, image] = unravel(index, p.by_row_samples, p.by_rows);
+    const auto [column, all_row] = Window::kIsPlain ? std::make_tuple(0, index) : unravel(index, p.by_row_samples);
+    const auto [row, image] = unravel(all_row, p.by_rows);
     return {p, image, row, column};
   }
 
@@ -123,8 +158,8 @@ struct Sample {
     const Real gradients[] = {place.gradient(0, by_fraction[0]), place.gradient(1, by_fraction[1]),
                               place.gradient(2, by_fraction[2])};
     if (p.grid_gradient.data)
-      write(p.grid_gradient, p.offset(p.grid_gradient, image, row, column), 1, gradients, p.geometry.rank);
-    if (p.weight_gradient.data)
+      write(p.grid_gradient, p.offset(p.grid_gradient, image, row, column), 1, gradients, options.rank);
+    if (!Window::kIsPlain && p.weight_gradient.data)
       write<Real, 1>(p.weight_gradient, p.offset(p.weight_gradient, image, row, column), 1, {gradients[2]}, 1);
   }
 
@@ -137,14 +172,32 @@ struct Sample {
       const T* const first = static_cast<const T*>(p.grid.data) + offset;
 #pragma unroll
       for (int axis = 0; axis < kAxes; ++axis) {
-        if (axis < 2 || p.geometry.rank == 3)
+        if (axis < 2 || options.rank == 3)
           coordinates[axis] = static_cast<Real>(load_readonly<T>(first + uint64_t{p.grid_axis_stride} * axis));
       }
     });
-    if (p.weights.data) coordinates[2] = read<Real>(p.weights, p.offset(p.weights, image, row, column));
-    return {p.geometry, level, coordinates};
+    if (!Window::kIsPlain && p.weights.data)
+      coordinates[2] = read<Real>(p.weights, p.offset(p.weights, image, row, column));
+    return {options, level, coordinates};
   }
 };
+
+// A sample waits for its coordinates and then for its pixels. This shortens the first wait of a later one.
+__device__ __forceinline__ void prefetch_coordinates(const Params& p, int image, unsigned row) {
+  if (row < p.rows)
+    prefetch(static_cast<const char*>(p.grid.data) + p.offset(p.grid, image, row) * p.grid.element_bytes());
+}
+
+// Calls visit(Constant<count>{}), for a count of channels that stops at kThreadChannels.
+template <class Visitor>
+__device__ __forceinline__ void with_thread_channels(int count, Visitor visit) {
+  static_assert(kThreadChannels == 4);
+  if (count > 2) {
+    count > 3 ? visit(Constant<4>{}) : visit(Constant<3>{});
+  } else {
+    count > 1 ? visit(Constant<2>{}) : visit(Constant<1>{});
+  }
+}
 
 // The lanes of a team, as a power of two.
 inline int team_bits_for(int channels) {
@@ -153,17 +206,25 @@ inline int team_bits_for(int channels) {
   return bits;
 }
 
-// Calls visit(T{}, IsCubic{}), where T is the type of the matrix.
-template <class Visitor>
-void with_variant(const Problem& problem, const Matrix& matrix, Visitor visit) {
-  with_float_storage(matrix.type, [&](auto element) {
-    problem.geometry.mode == Mode::kCubic ? visit(element, std::true_type{}) : visit(element, std::false_type{});
+// The first `count` of `values`, from the columns of a matrix. The others are zero.
+template <class Real, int N>
+__device__ __forceinline__ void read_columns(const Matrix& matrix, int64_t offset, Real (&values)[N], int count) {
+  with_element<Real>(matrix.type, [&](auto element) {
+    using T = decltype(element);
+    const T* const first = static_cast<const T*>(matrix.data) + offset;
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      values[i] = i == 0 || i < count ? static_cast<Real>(load_readonly<T>(first + matrix.of_column(i))) : 0;
   });
 }
 
 // Each takes the problem after its matrices were packed, if `is_wide`.
 void run_forward(const Params& p, bool is_wide, CudaStream stream);
 void run_grid_gradient(const Params& p, bool is_wide, CudaStream stream);
-void run_source_gradient(const Params& p, bool is_wide, CudaContext& context);
+void gather_source_gradient(const Params& p, bool is_wide, CudaContext& context);
+
+// It takes any layout, but not every problem.
+bool fits_tiles(const Problem& problem);
+void scatter_source_gradient(const Params& p, CudaContext& context);
 
 }  // namespace indexops::sample

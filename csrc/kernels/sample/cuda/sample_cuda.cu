@@ -94,6 +94,16 @@ bool reads_wide(const Problem& problem) {
          int64_t{problem.image_samples()} * geometry.quads * kPixelsPerQuad >= geometry.pixels;
 }
 
+// Tiles cost little to set up and much for each channel, and sorting is the other way round. Fitted on an H200.
+bool prefers_tiles(const Problem& problem) {
+  constexpr int kBlockSamples = 256;  // what a block costs even if it has none
+  constexpr double kMaxWork = 1 << 22;
+  const Geometry& geometry = problem.geometry;
+  const double work = 1.0 * problem.batch * (problem.rows + kBlockSamples) * geometry.quads * problem.channels;
+  const int allowance = (problem.rows == geometry.pixels ? 4 : 1) * (problem.channels <= 2 * kThreadChannels ? 4 : 1);
+  return (problem.channels <= kThreadChannels || work <= kMaxWork * allowance) && fits_tiles(problem);
+}
+
 // Scratch memory lasts until the call ends, so each part of the batch gets that of the first part, which is the
 // largest.
 class PartContext final : public CudaContext {
@@ -152,15 +162,17 @@ void forward_cuda(const Problem& problem, CudaContext& call) {
 }
 
 void backward_cuda(const Problem& problem, CudaContext& call) {
-  for_each_part(problem, call, [](Problem& part, CudaContext& context) {
+  const bool scatters = problem.source_gradient.data && prefers_tiles(problem);
+  for_each_part(problem, call, [&](Problem& part, CudaContext& context) {
     const bool needs_grid = part.grid_gradient.data || part.weight_gradient.data,
                is_wide = needs_grid && reads_wide(part);
-    const bool gathers_wide = part.source_gradient.data && has_wide_rows(part);
+    const bool gathers = part.source_gradient.data && !scatters, gathers_wide = gathers && has_wide_rows(part);
+    if (scatters) scatter_source_gradient(Params(part), context);
     if (needs_grid && !is_wide) run_grid_gradient(Params(part), false, context.stream);
     if (is_wide) pack(part, part.source, part.geometry.pixels, context);
     if (is_wide || gathers_wide) pack(part, part.result, part.rows, context);
     if (is_wide) run_grid_gradient(Params(part), true, context.stream);
-    if (part.source_gradient.data) run_source_gradient(Params(part), gathers_wide, context);
+    if (gathers) gather_source_gradient(Params(part), gathers_wide, context);
   });
 }
 

@@ -33,7 +33,7 @@ __device__ __forceinline__ void read_packs(const uint4* source, uint4 starts,
     packs[tap] = load_packs_if<Pack<T, kLaneChannels>>(indices[tap] != kNoPack, advance(source, indices[tap]));
 }
 
-template <class T, bool IsCubic>
+template <class T, class Window>
 __global__ void __launch_bounds__(kWideThreads) sample_wide_kernel(const __grid_constant__ WideParams p) {
   __shared__ uint4 block_starts[kWideThreads];
   __shared__ float4 block_weights[kWideThreads];
@@ -48,16 +48,19 @@ __global__ void __launch_bounds__(kWideThreads) sample_wide_kernel(const __grid_
   const uint4* const source =
       static_cast<const uint4*>(p.source.data) + (has_channels ? channel / unsigned{kPackElements<T>} : 0);
   const TeamTile tile(tiles, p.channels);
-  const int row_quads = p.by_quads.value() * p.by_row_samples.value(), team_quads = p.team_rows * row_quads;
+  const int row_quads = Window::options(p).quads * Window::row_samples(p), team_quads = p.team_rows * row_quads;
 
   float sums[kLaneChannels] = {};
   int tile_row = leader, quads_left = row_quads;
 #pragma unroll 1
   for (int first = 0; first < team_quads; first += lanes) {
-    const auto [quad, column, row_in_team] = unravel(min(first + own, team_quads - 1), p.by_quads, p.by_row_samples);
+    const int index = min(first + own, team_quads - 1);
+    const auto [quad, column, row_in_team] = Window::kIsPlain
+                                                 ? std::make_tuple(index & (row_quads - 1), 0, index >> (row_quads - 1))
+                                                 : unravel(index, p.by_quads, p.by_row_samples);
     const auto [row, image] = unravel(min(team_row + row_in_team, all_rows - 1), p.by_rows);
-    const Sample<float> sample(p, image, row, column);
-    const QuadTaps<float, IsCubic> taps(p.geometry, sample.level, sample.place, quad);
+    const Sample<float, Window> sample(p, image, row, column);
+    const QuadTaps<float, Window::kIsCubic> taps(sample.options, sample.level, sample.place, quad);
     __syncwarp();
     block_starts[threadIdx.x] = packs_of<T>(p, image, taps.pixels);
     block_weights[threadIdx.x] =
@@ -112,7 +115,7 @@ __device__ __forceinline__ float team_total(const float (&values)[kQuadTaps]) {
   return exchange(2, first, second);
 }
 
-template <class T, bool IsCubic>
+template <class T, class Window>
 __global__ void __launch_bounds__(kWideThreads) sample_wide_grid_gradient_kernel(const __grid_constant__ Params p) {
   __shared__ uint4 block_starts[kWideThreads];
   __shared__ int64_t block_rows[kWideThreads];
@@ -121,12 +124,12 @@ __global__ void __launch_bounds__(kWideThreads) sample_wide_grid_gradient_kernel
   static_assert(kTeamChannels == kQuadTaps * kLaneChannels, "a team has a lane for each tap");
   const int own = threadIdx.x % kQuadTaps, leader = threadIdx.x - own;
   const int index = blockIdx.x * kWideThreads + threadIdx.x, samples = p.images * p.image_samples();
-  const auto sample = Sample<float>::at(p, min(index, samples - 1));
+  const auto sample = Sample<float, Window>::at(p, min(index, samples - 1));
   block_rows[threadIdx.x] = p.offset(p.result, sample.image, sample.row);
   float by_fraction[kAxes] = {};
 #pragma unroll 1
-  for (int quad = 0; quad < p.geometry.quads; ++quad) {
-    const QuadTaps<float, IsCubic> taps(p.geometry, sample.level, sample.place, quad);
+  for (int quad = 0; quad < sample.options.quads; ++quad) {
+    const QuadTaps<float, Window::kIsCubic> taps(sample.options, sample.level, sample.place, quad);
     block_starts[threadIdx.x] = packs_of<T>(p, sample.image, taps.pixels);
     __syncwarp();
 #pragma unroll 1

@@ -266,7 +266,7 @@ void sum_runs(GatherParams& p, CudaContext& context) {
 
 }  // namespace
 
-void run_source_gradient(const Params& problem, bool is_wide, CudaContext& context) {
+void gather_source_gradient(const Params& problem, bool is_wide, CudaContext& context) {
   const Geometry& geometry = problem.geometry;
   const int part_channels = is_wide ? kTeamChannels : kThreadChannels;
   GatherParams p{problem,
@@ -280,12 +280,13 @@ void run_source_gradient(const Params& problem, bool is_wide, CudaContext& conte
     p.by_heights[level] = Divisor<int>(geometry.levels[level].sizes[1]);
   }
   p.chunk_bits = chunk_bits_of(geometry);
-  with_variant(p, p.result, [&](auto element, auto is_cubic) {
+  with_float_storage(p.result.type, [&](auto element) {
     using T = decltype(element);
-    if constexpr (!std::is_same_v<T, double>) {
-      if (is_wide) return sum_runs<Rows<T, true>, is_cubic>(p, context);
-    }
-    sum_runs<Rows<T, false>, is_cubic>(p, context);
+    const auto sum = [&](auto is_wide_rows) {
+      using Read = Rows<T, is_wide_rows>;
+      geometry.mode == Mode::kCubic ? sum_runs<Read, true>(p, context) : sum_runs<Read, false>(p, context);
+    };
+    is_wide ? sum(std::bool_constant<!std::is_same_v<T, double>>{}) : sum(std::false_type{});
   });
 }
 
