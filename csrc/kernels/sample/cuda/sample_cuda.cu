@@ -101,7 +101,8 @@ bool prefers_tiles(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
   const double work = 1.0 * problem.batch * (problem.rows + kBlockSamples) * geometry.quads * problem.channels;
   const int allowance = (problem.rows == geometry.pixels ? 4 : 1) * (problem.channels <= 2 * kThreadChannels ? 4 : 1);
-  return (problem.channels <= kThreadChannels || work <= kMaxWork * allowance) && fits_tiles(problem);
+  const bool fills_blocks = 2 * std::max(problem.rows, geometry.pixels / 8) >= kBlockSamples;
+  return ((problem.channels <= kThreadChannels && fills_blocks) || work <= kMaxWork * allowance) && fits_tiles(problem);
 }
 
 // Scratch memory lasts until the call ends, so each part of the batch gets that of the first part, which is the

@@ -248,6 +248,7 @@ ScatterParams plan(const Problem& problem) {
   const int samples =
       std::max({kMinStretchSamples, ceil_div(p.rows, kMaxStretches), 4 * std::min(p.tiles.value(), kNoTile)});
   p.stretch_samples = std::min(p.rows, round_up(samples, kWarpSize));
+  p.share_entries = std::max(p.share_entries, p.stretch_samples);  // or most shares would be empty
   p.stretches = Divisor<int>(ceil_div(p.rows, p.stretch_samples));
   p.stretch_entries = p.stretch_samples;
   for (int axis = 0; axis < kAxes; ++axis)
