@@ -5,7 +5,7 @@ import os
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
-from calls import CALLS, all_ours, all_pytorch, loss_of
+from calls import CALLS, all_ours, all_pytorch, attend, loss_of
 from torch.testing import assert_close
 
 import torch_indexops as ops
@@ -49,6 +49,7 @@ def check_sharding():
         lambda x: ops.masked_fill(x, columns, 3),
         lambda x: x.masked_fill(torch.arange(8) < 3, 3),
     )
+    functions["attention"] = (attend, attend)
     for size in (3, 9):  # two calls that differ only in a list of sizes
         functions[size] = (lambda x, size=size: ops.interpolate(x, size, mode="area"),) * 2
     for name, (ours, plain) in functions.items():

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from calls import CALLS, SHAPE
+from calls import CALLS, SHAPE, attend
 from onnx.reference import ReferenceEvaluator
 from torch.testing import assert_close
 
@@ -29,6 +29,7 @@ class Everything(torch.nn.Module):
             ops.nonzero(x > 1),
             *ops.nonzero_bounded(x > 2, 50, dtype=torch.int32),
             ops.interpolate_cross_entropy(x, labels),
+            attend(x),
         )
 
 

@@ -35,6 +35,12 @@ def sampled(function):
     return lambda x: function(x, x[:, :2, 1:, 2:].movedim(1, -1).sin(), "bicubic", "border", False)
 
 
+def attend(x):
+    """Four pixels of six heads, and a query for each."""
+    locations, weights = x[..., :4].unflatten(-1, (1, 2, 2)).sigmoid(), x[..., None, 4:6]
+    return ops.deformable_attention(x, [(2, 2)], locations, weights)
+
+
 def first_hits(x):
     return torch.nonzero_static(x > 0.5, size=20)
 
