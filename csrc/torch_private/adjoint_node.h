@@ -14,13 +14,15 @@ struct AdjointCall {
   c10::OperatorHandle op;
   std::vector<c10::IValue> constants;
 
+  bool is_joint() const { return op.schema().returns().size() > 1; }
+
   torch::jit::Stack arguments(const at::Tensor& grad, at::ArrayRef<at::Tensor> tensors,
                               c10::SymIntArrayRef sizes) const {
     torch::jit::Stack stack;
     stack.reserve(2 + tensors.size() + constants.size());
     stack.emplace_back(grad);
     for (const at::Tensor& tensor : tensors) stack.push_back(tensor.defined() ? c10::IValue(tensor) : c10::IValue());
-    if (!sizes.empty()) {
+    if (stack.size() + constants.size() + is_joint() < op.schema().arguments().size()) {
       const bool is_list = op.schema().arguments()[stack.size()].type()->kind() == c10::ListType::Kind;
       stack.push_back(is_list ? c10::IValue(sizes) : c10::IValue(sizes[0]));
     }
@@ -32,14 +34,16 @@ struct AdjointCall {
 // One entry per input; empty for an input that needs no gradient.
 using AdjointCalls = std::vector<std::optional<AdjointCall>>;
 
-inline engine::variable_list gradients(const AdjointCalls& calls, const c10::List<bool>& wanted, const at::Tensor& grad,
+using Flags = c10::SmallVector<bool, 4>;
+
+inline engine::variable_list gradients(const AdjointCalls& calls, const Flags& wanted, const at::Tensor& grad,
                                        at::ArrayRef<at::Tensor> tensors, c10::SymIntArrayRef sizes) {
   engine::variable_list results(calls.size());
   for (size_t i = 0; i < calls.size() && grad.defined(); ++i) {
     if (!wanted[i] || results[i].defined()) continue;
     torch::jit::Stack stack = calls[i]->arguments(grad, tensors, sizes);
-    const bool is_joint = calls[i]->op.schema().returns().size() > 1;
-    if (is_joint) stack.emplace_back(wanted);
+    const bool is_joint = calls[i]->is_joint();
+    if (is_joint) stack.emplace_back(at::ArrayRef<bool>(wanted));
     calls[i]->op.callBoxed(stack);
     for (size_t j = i; j < (is_joint ? calls.size() : i + 1); ++j) {
       if (wanted[j]) results[j] = std::move(stack[is_joint ? j : 0]).toTensor();
@@ -67,8 +71,8 @@ struct AdjointNode : engine::Node {
     return tensors;
   }
 
-  c10::List<bool> wanted() const {
-    c10::List<bool> flags;
+  Flags wanted() const {
+    Flags flags;
     for (size_t i = 0; i < calls.size(); ++i) flags.push_back(calls[i] && task_should_compute_output(i));
     return flags;
   }
