@@ -3,6 +3,7 @@
 import sys
 
 from . import _launcher, _rules, nn  # noqa: F401
+from ._functional.boolean_indexing import compress, compress_bounded, masked_scatter, masked_scatter_, masked_select
 from ._functional.copy import masked_fill, masked_fill_, pixel_shuffle, pixel_unshuffle, tril, tril_, triu, triu_
 from ._functional.images import resize_images
 from ._functional.nonzero import nonzero, nonzero_bounded, nonzero_static
@@ -17,6 +18,8 @@ from ._tools.report import Report, report
 __all__ = [
     "Explanation",
     "Report",
+    "compress",
+    "compress_bounded",
     "deformable_attention",
     "disable",
     "enable",
@@ -29,6 +32,9 @@ __all__ = [
     "interpolate_cross_entropy",
     "masked_fill",
     "masked_fill_",
+    "masked_scatter",
+    "masked_scatter_",
+    "masked_select",
     "nn",
     "nonzero",
     "nonzero_bounded",

@@ -6,6 +6,7 @@
 
 #include "ops/support/copy_args.h"
 #include "ops/support/dtypes.h"
+#include "ops/support/mask_args.h"
 #include "ops/support/register.h"
 #include "torch_private/mutation.h"
 #include "torch_private/node.h"
@@ -95,37 +96,23 @@ struct FillValue {
 };
 
 // Checks the mask and returns the shape of the result.
-c10::SymDimVector broadcast_shape(const char* op, const Tensor& input, const Tensor& mask) {
+c10::SymDimVector filled_shape(const char* op, const Tensor& input, const Tensor& mask) {
   INDEXOPS_CHECK(mask.scalar_type() == at::kBool || mask.scalar_type() == at::kByte, op,
                  ": expected a bool or uint8 mask, got ", mask.scalar_type());
-  INDEXOPS_CHECK(mask.device() == input.device(), op, ": expected the mask on the input's device, ", input.device(),
-                 ", got ", mask.device());
-  const bool mask_is_deeper = mask.dim() > input.dim();
-  c10::SymDimVector shape(mask_is_deeper ? mask.sym_sizes() : input.sym_sizes());
-  const SymIntArrayRef other = mask_is_deeper ? input.sym_sizes() : mask.sym_sizes();
-  for (size_t axis = 0; axis < other.size(); ++axis) {
-    SymInt& size = shape[shape.size() - other.size() + axis];
-    if (TORCH_GUARD_OR_FALSE(size.sym_eq(1))) {
-      size = other[axis];
-    } else if (!TORCH_GUARD_OR_FALSE(other[axis].sym_eq(1))) {
-      INDEXOPS_SYM_CHECK(size.sym_eq(other[axis]), op, ": expected a mask that broadcasts with the input's shape ",
-                         input.sym_sizes(), ", got ", mask.sym_sizes());
-    }
-  }
-  return shape;
+  return broadcast_shape(op, input, mask);
 }
 
 Tensor fill(const char* op, const Tensor& input, const Tensor& mask, const FillValue& value,
             FillRule::Kind kind = FillRule::Kind::kWhereMask) {
   const ReportedCall reported(op, input);
-  Tensor output = allocate(broadcast_shape(op, input, mask), input.scalar_type(), input.device());
+  Tensor output = allocate(filled_shape(op, input, mask), input.scalar_type(), input.device());
   if (needs_kernel(output)) copy_into(output, input, value.rule(mask, kind), broadcast_strides(mask, output.dim()));
   return output;
 }
 
 Tensor& fill_in_place(Tensor& input, Tensor mask, const FillValue& value) {
   const ReportedCall reported("masked_fill", input);
-  INDEXOPS_CHECK(SymIntArrayRef(broadcast_shape("masked_fill_", input, mask)) == input.sym_sizes(),
+  INDEXOPS_CHECK(SymIntArrayRef(filled_shape("masked_fill_", input, mask)) == input.sym_sizes(),
                  "masked_fill_: expected a mask that broadcasts to the input's shape ", input.sym_sizes(), ", got ",
                  mask.sym_sizes());
   if (!needs_kernel(input)) return input;
@@ -218,10 +205,7 @@ Tensor& masked_fill_in_place_autograd(c10::DispatchKeySet keys, Tensor& input, c
   const auto attach = fill_history(input, mask, variable, Writes::kFirstInput);
   autograd::below_autograd(in_place_op(value), keys, input, mask, value);
   if (attach) attach(input);
-  if (const Tensor tangent = fill_tangent(input, mask, variable); tangent.defined()) {
-    tangent_of(input).defined() ? void(tangent_of(input).copy_(tangent))
-                                : autograd::set_tangent(input, tangent, Writes::kFirstInput);
-  }
+  autograd::replace_tangent(input, fill_tangent(input, mask, variable));
   return input;
 }
 

@@ -1,17 +1,14 @@
 #include "ops/ops.h"
 
 #include "kernels/mask/nonzero.h"
-#include "ops/support/copy_args.h"
 #include "ops/support/dtypes.h"
+#include "ops/support/mask_args.h"
 #include "ops/support/register.h"
 #include "torch_private/memory.h"
 #include "torch_private/mutation.h"
 
 namespace indexops {
 namespace {
-
-// Row-major order would touch a sector per element of a transposed input, so one that outgrows the caches is copied.
-constexpr int64_t kMinTransposedElements = 1 << 18, kSectorBytes = 32;
 
 void check_input(const char* op, const Tensor& input) {
   INDEXOPS_CHECK_NOT_IMPLEMENTED(is_known(input.scalar_type()), op,
@@ -20,48 +17,6 @@ void check_input(const char* op, const Tensor& input) {
   INDEXOPS_CHECK(input.dim() <= mask::kMaxAxes, op, ": expected at most ", mask::kMaxAxes, " dimensions, got ",
                  input.dim());
 }
-
-Word128 significant_bits(at::ScalarType dtype) {
-  uint8_t bytes[sizeof(Word128)];
-  std::memset(bytes, 0xff, sizeof(bytes));
-  const at::ScalarType part = c10::toRealValueType(dtype);
-  if (has_negative_zero(part)) {
-    for (size_t end = c10::elementSize(part); end <= sizeof(bytes); end += c10::elementSize(part)) {
-      bytes[end - 1] = part == at::kFloat4_e2m1fn_x2 ? 0x77 : 0x7f;
-    }
-  }
-  return c10::bit_cast<Word128>(bytes);
-}
-
-// An input as the scan reads it.
-class ScanInput {
- public:
-  explicit ScanInput(const Tensor& input) : tensor_(input) {
-    if (input.scalar_type() == at::kFloat8_e8m0fnu)
-      tensor_ = input.new_ones({}, at::kBool).expand(input.sizes());  // has no zero
-    if (input.dim() > kMaxRank) tensor_ = tensor_.contiguous();
-    describe();
-    if (description_.map.stride() * description_.word_bytes >= kSectorBytes &&
-        description_.elements >= kMinTransposedElements) {
-      tensor_ = contiguous_copy(tensor_);
-      describe();
-    }
-  }
-
-  operator const mask::Input&() const { return description_; }
-
- private:
-  void describe() {
-    description_ = {tensor_.const_data_ptr(), static_cast<int>(tensor_.element_size()),
-                    significant_bits(tensor_.scalar_type()), tensor_.numel()};
-    for (int64_t axis = tensor_.dim() - 1; axis >= 0 && tensor_.numel() > 0; --axis) {
-      description_.map.add_outer(tensor_.size(axis), tensor_.stride(axis));
-    }
-  }
-
-  Tensor tensor_;
-  mask::Input description_;
-};
 
 mask::Table describe_table(const Tensor& table, const Tensor& input, int64_t fill = 0, void* count = nullptr) {
   mask::Table description{};

@@ -58,6 +58,7 @@ void set_overrides(const std::string& family, bool on) {
     override_triangles((*all)["triangles"]);
     override_shuffles((*all)["pixel_shuffle"]);
     override_nonzero((*all)["nonzero"]);
+    override_boolean_indexing((*all)["boolean_indexing"]);
     return all;
   }();
   families->at(family).turn(on);

@@ -27,8 +27,9 @@ using AttachHistory = std::function<void(const at::Tensor&)>;
 
 enum class Writes { kNewTensor, kFirstInput };
 
-// `sizes` is one list or one scalar in the adjoint's schema. Under compiled autograd, tensors and sizes become inputs
-// of the graph and constants are part of its cache key. An undefined tensor is passed as None.
+// `sizes` is one list or one scalar in the schema of each adjoint that has room for it. Under compiled autograd,
+// tensors and sizes become inputs of the graph and constants are part of its cache key. An undefined tensor is passed
+// as None.
 AttachHistory prepare_history(const char* node_name, std::initializer_list<Adjoint> adjoints,
                               at::ArrayRef<at::Tensor> tensors = {}, c10::SymIntArrayRef sizes = {},
                               Writes writes = Writes::kNewTensor);
@@ -47,6 +48,13 @@ inline at::Tensor primal_of(const at::Tensor& input) { return input._fw_primal(/
 
 inline void set_tangent(const at::Tensor& output, const at::Tensor& tangent, Writes writes = Writes::kNewTensor) {
   output._set_fw_grad(tangent, /*level=*/0, /*is_inplace_op=*/writes == Writes::kFirstInput);
+}
+
+// Of a tensor that was changed in place. An undefined one changes nothing.
+inline void replace_tangent(const at::Tensor& input, const at::Tensor& tangent) {
+  if (!tangent.defined()) return;
+  tangent_of(input).defined() ? void(tangent_of(input).copy_(tangent))
+                              : set_tangent(input, tangent, Writes::kFirstInput);
 }
 
 template <class Op, class... Arguments>

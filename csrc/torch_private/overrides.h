@@ -15,7 +15,8 @@
 
 namespace indexops {
 
-// What an override returns in order to hand a call to PyTorch. Only the report sees the reason.
+// What an override returns in order to hand a call to PyTorch. Only the report sees the reason, and it leaves out
+// a call without one.
 inline thread_local const char* reason_for_declining = "";
 inline at::Tensor decline(const char* reason) {
   reason_for_declining = reason;
@@ -75,7 +76,10 @@ struct Override<AtenOp, Ours, Return(Arguments...)> {
     }
     if (!is_taken(result)) {
       KernelSlot* const slot = keys.has_backend(c10::BackendComponent::CUDABit) ? cuda_slot : cpu_slot;
-      unpack(slot->call_displaced(keys, {c10::IValue(arguments)...}), result);
+      torch::jit::Stack stack;
+      stack.reserve(sizeof...(Arguments));
+      (stack.emplace_back(arguments), ...);
+      unpack(slot->call_displaced(keys, std::move(stack)), result);
     }
     if constexpr (std::is_reference_v<Return>) {
       return std::get<at::Tensor&>(std::tuple<Arguments&...>(arguments...));
@@ -97,7 +101,8 @@ struct Override<AtenOp, Ours, Return(Arguments...)> {
 
   template <class... Rest>
   static void report(const char* reason, const at::Tensor& input, const Rest&...) {
-    if (is_last_chance && !is_placeholder(input)) report_declined(AtenOp::name, describe_shape(input), reason);
+    if (is_last_chance && *reason && !is_placeholder(input))
+      report_declined(AtenOp::name, describe_shape(input), reason);
   }
 
   // Named tensors, which only some releases have, need PyTorch's kernel to carry the names over.
@@ -141,6 +146,16 @@ class Overrides {
   template <class AtenOp, class Ours>
   void add_at_cpu_autograd(Ours ours) {
     add_at<AtenOp>(c10::DispatchKey::AutogradCPU, ours);
+  }
+
+  // The same on both devices.
+  template <class AtenOp, class Ours>
+  void add_at_autograd(Ours ours) {
+    add_at_cpu_autograd<AtenOp>(ours);
+#ifdef INDEXOPS_WITH_CUDA
+    using Kernel = Override<AtenOp, Ours>;
+    Kernel::cuda_slot = add_slot(find<AtenOp>(), c10::DispatchKey::AutogradCUDA, Kernel::make_kernel);
+#endif
   }
 
   // Instead of the other ops that PyTorch makes this one of, on every device and above autograd.

@@ -50,6 +50,11 @@ def check_sharding():
         lambda x: x.masked_fill(torch.arange(8) < 3, 3),
     )
     functions["attention"] = (attend, attend)
+    scans = {name: functions.pop(name) for name in ("masked_scatter", "masked_scatter_", "compress_bounded")}
+    for ours, plain in (scans["masked_scatter"], scans["compress_bounded"]):  # which gather their tensors first
+        y = ours(sharded := distribute_tensor(x.detach(), mesh, [Shard(0)]).requires_grad_())
+        assert_close(y.full_tensor(), plain(x))
+        assert_close(torch.autograd.grad(y.sum(), sharded)[0].full_tensor(), torch.autograd.grad(plain(x).sum(), x)[0])
     for size in (3, 9):  # two calls that differ only in a list of sizes
         functions[size] = (lambda x, size=size: ops.interpolate(x, size, mode="area"),) * 2
     for name, (ours, plain) in functions.items():

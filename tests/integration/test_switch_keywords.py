@@ -20,6 +20,7 @@ FAMILY_CALLS = {
     "triangles": torch.tril,
     "pixel_shuffle": lambda x: F.pixel_unshuffle(x, 2),
     "nonzero": torch.nonzero,
+    "boolean_indexing": lambda x: x.masked_scatter(x > 0, x),
 }
 
 

@@ -15,6 +15,8 @@ OURS = {
     "nn.functional.pixel_unshuffle": torch_indexops.pixel_unshuffle,
     "nn.functional.grid_sample": torch_indexops.grid_sample,
     "masked_fill": torch_indexops.masked_fill,
+    "masked_select": torch_indexops.masked_select,
+    "masked_scatter": torch_indexops.masked_scatter,
     "triu": torch_indexops.triu,
     "tril": torch_indexops.tril,
     "nonzero": torch_indexops.nonzero,

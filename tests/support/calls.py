@@ -41,6 +41,18 @@ def attend(x):
     return ops.deformable_attention(x, [(2, 2)], locations, weights)
 
 
+def scattered(x, mask, source):
+    """PyTorch's masked_scatter has no rule for vmap."""
+    ranks = mask.expand_as(x).flatten().cumsum(0).view(x.shape) - 1
+    return torch.where(mask, source.flatten()[ranks], x)
+
+
+def first_rows(x):
+    rows = x.flatten(0, -2)
+    ranks = torch.where(rows[:, 0] > 0, (rows[:, 0] > 0).cumsum(0) - 1, -1)
+    return ((torch.arange(25, device=x.device)[:, None] == ranks)[..., None] * rows).sum(1)
+
+
 def first_hits(x):
     return torch.nonzero_static(x > 0.5, size=20)
 
@@ -65,6 +77,13 @@ CALLS = [
         lambda x: ops.masked_fill_(x * 2, x > 0, x.mean()),
         lambda x: torch.where(x > 0, x.mean(), x * 2),
     ),
+    Call("masked_scatter", lambda x: ops.masked_scatter(x, x > 0, x.cos()), lambda x: scattered(x, x > 0, x.cos())),
+    Call(
+        "masked_scatter_",
+        lambda x: ops.masked_scatter_(x * 2, stripes(x), x),
+        lambda x: scattered(x * 2, stripes(x), x),
+    ),
+    Call("compress_bounded", lambda x: ops.compress_bounded(x, x[..., 0] > 0, 25)[0], first_rows),
     Call(
         "argmax",
         lambda x: ops.interpolate_argmax(x, 9),

@@ -11,28 +11,34 @@ from .._torch_private import is_fake
 from .call import entry
 
 
-def _static_in_pytorch(input: Tensor, size: int, fill_value: int) -> Tensor:
+def static_in_pytorch(input: Tensor, size: int, fill_value: int) -> Tensor:
     """ONNX has no translation for torch.nonzero_static either."""
     padding = torch.full((size, input.dim()), fill_value, dtype=torch.int64, device=input.device)
     return torch.cat([torch.nonzero(input), padding]).index_select(0, torch.arange(size, device=input.device))
 
 
 def _bounded_in_pytorch(input: Tensor, max_count: int, fill_value: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    return _static_in_pytorch(input, max_count, fill_value).to(dtype), input.bool().to(dtype).sum().to(dtype)
+    return static_in_pytorch(input, max_count, fill_value).to(dtype), input.bool().to(dtype).sum().to(dtype)
 
 
 _nonzero, _nonzero_out = entry("nonzero", namesake=torch.nonzero), entry("nonzero", "out")
-_static, _static_out = entry("nonzero_static", namesake=_static_in_pytorch), entry("nonzero_static", "out")
+_static, _static_out = entry("nonzero_static", namesake=static_in_pytorch), entry("nonzero_static", "out")
 _bounded, _bounded_out = entry("nonzero_bounded", namesake=_bounded_in_pytorch), entry("nonzero_bounded", "out")
+
+
+def fake_count(op: str, *tensors: Tensor) -> int | torch.SymInt:
+    """For a fake kernel, the number of elements that it finds in these tensors."""
+    from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+    if not is_fake(tensors[0]):
+        raise NotImplementedError(f"{op}: its size depends on the data, which a meta tensor does not have")
+    is_empty = any(guard_or_false(tensor.numel() == 0) for tensor in tensors)
+    return 0 if is_empty else torch.library.get_ctx().new_dynamic_size()
 
 
 @torch.library.register_fake("indexops::nonzero")
 def _(input: Tensor) -> Tensor:
-    from torch.fx.experimental.symbolic_shapes import guard_or_false
-
-    if not is_fake(input):
-        raise NotImplementedError("nonzero: its size depends on the data, which a meta tensor does not have")
-    count = 0 if guard_or_false(input.numel() == 0) else torch.library.get_ctx().new_dynamic_size()
+    count = fake_count("nonzero", input)
     return input.new_empty_strided((count, input.dim()), (1, count), dtype=torch.int64)
 
 

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+import torch
+
 from .._torch_private import DTENSOR_MODULE, register_sharding, schema_of, when_imported
-from .structure import STRUCTURES, PerElement, PerEntry, PerImage, PerLeadingAxis, Structure, Whole
+from .structure import STRUCTURES, ByMask, PerElement, PerEntry, PerImage, PerLeadingAxis, Structure, Whole
 
 # Each choice holds the split axis of each result, then that of each tensor argument, or None if it stays whole.
 Choices = Iterable[list[int | None]]
@@ -35,7 +37,7 @@ def _choices(structure: Structure, results: int, *tensors: Any) -> Choices:
             return ([axis, axis] for axis in range(tensors[0].ndim - core_rank))
         case PerElement():
             return _any_axis(*tensors)
-        case Whole():
+        case ByMask() | Whole():
             return ()
 
 
@@ -49,7 +51,8 @@ def _placements(structure: Structure, results: int, *tensors: Any) -> Iterable[l
 def _register_rules() -> None:
     for structure, overloads in STRUCTURES.items():
         for overload in overloads if structure != Whole(takes_dtensors=False) else ():
-            register_sharding(overload, partial(_placements, structure, len(schema_of(overload).returns)))
+            if torch.Tag.dynamic_output_shape not in overload.tags:
+                register_sharding(overload, partial(_placements, structure, len(schema_of(overload).returns)))
 
 
 when_imported(DTENSOR_MODULE, "DTensor support", _register_rules)

@@ -37,13 +37,20 @@ class PerElement:
 
 
 @dataclass(frozen=True)
+class ByMask:
+    """The second argument is a mask, and an axis that it does not reach would be independent if it came last."""
+
+    broadcasts: bool  # or else it lies over the leading axes
+
+
+@dataclass(frozen=True)
 class Whole:
     """No axis is independent."""
 
     takes_dtensors: bool
 
 
-Structure = PerImage | PerEntry | PerLeadingAxis | PerElement | Whole
+Structure = PerImage | PerEntry | PerLeadingAxis | PerElement | ByMask | Whole
 
 STRUCTURES: dict[Structure, list[Any]] = {
     PerImage(channels_too=True): [ops.interpolate.default, ops.interpolate_backward.default],
@@ -62,6 +69,14 @@ STRUCTURES: dict[Structure, list[Any]] = {
         ops.masked_fill_.default,
         ops.masked_fill_.Tensor,
         ops.masked_fill_backward.default,
+    ],
+    ByMask(broadcasts=False): [ops.compress.default, ops.compress_bounded.default],
+    ByMask(broadcasts=True): [
+        ops.masked_select.default,
+        ops.masked_scatter.default,
+        ops.masked_scatter_.default,
+        ops.masked_select_backward.default,
+        ops.masked_scatter_backward.default,
     ],
     Whole(takes_dtensors=True): [ops.nonzero_static.default, ops.nonzero_bounded.default],
     Whole(takes_dtensors=False): [

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._torch_private import schema_of
-from .structure import STRUCTURES, PerElement, PerEntry, PerImage, PerLeadingAxis, Structure, Whole, ops
+from .structure import STRUCTURES, ByMask, PerElement, PerEntry, PerImage, PerLeadingAxis, Structure, Whole, ops
 
 BatchAxes = tuple[int | None, ...]
 
@@ -71,7 +71,10 @@ def _example_by_example(op: Any, info: Any, axes: BatchAxes, *arguments: Any, **
         raise RuntimeError(f"{op}: expected at least one example to map over, got none")
     results = [
         op(
-            *(value if axis is None else value.select(axis, i) for value, axis in zip(arguments, axes, strict=True)),
+            *(
+                value.select(axis, i) if isinstance(axis, int) else value
+                for value, axis in zip(arguments, axes, strict=True)
+            ),
             **keywords,
         )
         for i in range(info.batch_size)
@@ -79,6 +82,33 @@ def _example_by_example(op: Any, info: Any, axes: BatchAxes, *arguments: Any, **
     if isinstance(results[0], Tensor):
         return torch.stack(results), 0
     return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0,) * len(results[0])
+
+
+def _by_mask(broadcasts: bool, op: Any, info: Any, axes: BatchAxes, *arguments: Any) -> tuple[Any, Any]:
+    """One mask selects from all examples at once, if they lie along the last axis."""
+    input, mask, *rest = arguments
+    in_place = schema_of(op).is_mutable
+    if in_place and axes[0] is None:
+        raise RuntimeError(f"{op}: expected the input to be batched, since the mask or the source is")
+    if axes[1] is not None and torch.Tag.dynamic_output_shape in op.tags:
+        raise RuntimeError(f"{op}: vmap cannot batch results whose shapes depend on the mask; use compress_bounded")
+    if axes[1] is not None or info.batch_size == 0:
+        results = _example_by_example(op, info, axes, *arguments)
+        return (input, axes[0]) if in_place else results
+
+    def batch_last(value: Any, axis: int | None) -> Any:
+        if not isinstance(value, Tensor):
+            return [*value, info.batch_size] if isinstance(value, (list, tuple)) else value
+        return value[..., None].expand(*value.shape, info.batch_size) if axis is None else value.movedim(axis, -1)
+
+    if not broadcasts and mask.dim() >= input.dim():
+        raise IndexError(f"{op}: expected a mask over the leading axes of an example, got {mask.dim()} axes")
+    result = op(batch_last(input, axes[0]), mask[..., None] if broadcasts else mask, *map(batch_last, rest, axes[2:]))
+    if isinstance(result, tuple):
+        return result, (result[0].dim() - 1, None)
+    if op is ops.masked_select.default:
+        result = result.view(result.numel() // info.batch_size, info.batch_size)
+    return (input, axes[0]) if in_place else (result, result.dim() - 1)
 
 
 def _refuse(*_: Any) -> None:
@@ -95,6 +125,8 @@ def _rule_for(structure: Structure) -> Callable[..., Any]:
             return partial(_as_leading_axis, core_rank)
         case PerElement():
             return _fill
+        case ByMask(broadcasts):
+            return partial(_by_mask, broadcasts)
         case Whole():
             return _example_by_example
 

@@ -63,8 +63,8 @@ def enable(**keywords: Unpack[Keywords]) -> None:
     """Makes PyTorch's own functions, methods and modules run on our kernels, in every thread, until :func:`disable`.
 
     With ``keep_half=True``, a resize under autocast returns its input's half dtype instead of float32. ``resize``,
-    ``cross_entropy``, ``grid_sample``, ``masked_fill``, ``triangles``, ``pixel_shuffle`` or ``nonzero=False`` leaves
-    that family of ops to PyTorch.
+    ``cross_entropy``, ``grid_sample``, ``masked_fill``, ``triangles``, ``pixel_shuffle``, ``nonzero`` or
+    ``boolean_indexing=False`` leaves that family of ops to PyTorch.
 
     Calls nest, and the innermost one's keywords hold. A change discards what ``torch.compile`` has compiled so far.
     """

@@ -15,6 +15,7 @@ class Keywords(TypedDict, total=False):
     triangles: bool
     pixel_shuffle: bool
     nonzero: bool
+    boolean_indexing: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,7 @@ class Settings:
     triangles: bool = True
     pixel_shuffle: bool = True
     nonzero: bool = True
+    boolean_indexing: bool = True
 
     @classmethod
     def of(cls, keywords: Keywords) -> Settings:

@@ -104,6 +104,9 @@ def jobs(device: torch.device) -> Iterator[Job]:
     static = partial(torch.nonzero_static, size=rows)
     yield Job("nonzero_static", hits, partial(ops.nonzero_static, size=rows), static)
     yield Job("nonzero_bounded", hits, lambda x: ops.nonzero_bounded(x, rows)[0], static)
+    yield Job("compress", scores, lambda x: ops.compress(x, hits[..., 0]), lambda x: x[hits[..., 0]])
+    yield Job("masked_select", scores, lambda x: ops.masked_select(x, hits), lambda x: x.masked_select(hits))
+    yield Job("masked_scatter", scores, lambda x: ops.masked_scatter(x, hits, x), lambda x: x.masked_scatter(hits, x))
 
 
 def agrees(actual: Tensor, expected: Tensor, job: Job) -> bool:

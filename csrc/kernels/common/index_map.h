@@ -1,12 +1,20 @@
 // From a position in row-major order to an offset under arbitrary strides.
 #pragma once
 
+#include <string>
+
 #include "kernels/common/int_math.h"
+#include "kernels/common/refusal.h"
 
 namespace indexops {
 
 // After neighbouring axes have been merged and those of size 1 dropped.
 constexpr int kMaxRank = 16;
+
+[[noreturn]] inline void refuse_rank() {
+  throw Refused<std::runtime_error>("torch_indexops: expected at most " + std::to_string(kMaxRank) +
+                                    " axes that cannot be merged with a neighbour");
+}
 
 // A 32-bit Position divides three times faster on a GPU. Offsets are always 64-bit.
 template <class Position>
@@ -25,6 +33,7 @@ class IndexMap {
       outer_size_ *= size;
       return;
     }
+    if (rank_ == kMaxRank) refuse_rank();
     if (rank_ > 0) sizes_[rank_ - 1] = Divisor<Position>(outer_size_);
     outer_stride_ = strides_[rank_++] = stride;
     outer_size_ = size;

@@ -3,13 +3,10 @@
 #pragma once
 
 #include <algorithm>
-#include <stdexcept>
-#include <string>
 
 #include "kernels/common/cuda/context.h"
 #include "kernels/common/index_map.h"
 #include "kernels/common/pack.h"
-#include "kernels/common/refusal.h"
 
 namespace indexops::copy {
 
@@ -53,10 +50,7 @@ struct Problem {
         return;
       }
     }
-    if (rank == kMaxRank) {
-      throw Refused<std::runtime_error>("torch_indexops: expected at most " + std::to_string(kMaxRank) +
-                                        " axes that cannot be merged with a neighbour");
-    }
+    if (rank == kMaxRank) refuse_rank();
     axes[rank++] = axis;
   }
 

@@ -39,14 +39,24 @@ void fill_by_rule(const Tensor& tensor, const copy::FillRule& rule, at::IntArray
     return static_cast<uint64_t>(a.source_stride - 1) < static_cast<uint64_t>(b.source_stride - 1);
   });
   void* data = tensor.mutable_data_ptr();
-  copy::Problem problem{data, data, static_cast<int>(tensor.element_size()), rule, /*in_place=*/true};
-  int64_t reach = 0;
-  for (const copy::Axis& axis : axes) {
-    problem.may_overlap |= axis.source_stride <= reach;
-    reach += (axis.size - 1) * axis.source_stride;
-    problem.add_outer(axis);
-  }
+  copy::Problem problem{
+      data, data, static_cast<int>(tensor.element_size()), rule, /*in_place=*/true, may_overlap(tensor)};
+  for (const copy::Axis& axis : axes) problem.add_outer(axis);
   run(problem, tensor.device());
+}
+
+bool may_overlap(const Tensor& tensor) {
+  c10::SmallVector<std::pair<int64_t, int64_t>, 8> axes;  // strides and sizes
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    if (tensor.size(axis) > 1) axes.emplace_back(tensor.stride(axis), tensor.size(axis));
+  }
+  std::sort(axes.begin(), axes.end());
+  int64_t reach = 0;
+  for (const auto [stride, size] : axes) {
+    if (stride <= reach) return true;
+    reach += (size - 1) * stride;
+  }
+  return false;
 }
 
 Tensor contiguous_copy(const Tensor& tensor) {

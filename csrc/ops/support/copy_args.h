@@ -17,6 +17,9 @@ void fill_by_rule(const Tensor& tensor, const copy::FillRule& rule, at::IntArray
 // The strides of `tensor` when it is broadcast to `rank` axes.
 at::DimVector broadcast_strides(const Tensor& tensor, int64_t rank);
 
+// False only if no two of its elements share memory.
+bool may_overlap(const Tensor& tensor);
+
 Tensor contiguous_copy(const Tensor& tensor);
 
 }  // namespace indexops

@@ -42,7 +42,11 @@ __device__ __forceinline__ void prefetch(const void* address) {
 // A value that the optimiser has to keep, rather than derive afresh in a loop.
 template <class Int>
 __device__ __forceinline__ Int kept(Int value) {
-  asm volatile("" : "+r"(value));
+  if constexpr (sizeof(Int) == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
   return value;
 }
 

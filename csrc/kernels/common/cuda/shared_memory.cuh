@@ -7,6 +7,11 @@
 
 namespace indexops {
 
+template <class T>
+__device__ __forceinline__ unsigned shared_address(T* pointer) {
+  return kept(static_cast<unsigned>(__cvta_generic_to_shared(pointer)));
+}
+
 // The block's dynamic shared memory. Construct it where the whole warp is active.
 class SharedMemory {
  public:

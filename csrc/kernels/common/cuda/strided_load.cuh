@@ -55,6 +55,29 @@ __device__ __forceinline__ FullPack<Word> load_pack(const Word* data, const Inde
   return pack;
 }
 
+// A register's worth of a pack, or one word if that is wider.
+template <class Word>
+using Register = std::conditional_t<sizeof(Word) < 4, unsigned, Word>;
+
+// Replaces the words whose bits are set.
+template <class Word>
+__device__ __forceinline__ FullPack<Word> select_words(FullPack<Word> pack, unsigned bits, Register<Word> replacement) {
+  constexpr int kPerRegister = sizeof(Register<Word>) / sizeof(Word);
+  auto registers = bit_cast<FullPack<Register<Word>>>(pack);
+#pragma unroll
+  for (int i = 0; i < kPackWords<Register<Word>>; ++i) {
+    const unsigned own = bits >> (i * kPerRegister) & ((1 << kPerRegister) - 1);
+    if constexpr (kPerRegister == 1) {
+      registers.values[i] = own ? replacement : registers.values[i];
+    } else {
+      const unsigned bytes =
+          kPerRegister == 4 ? (own * 0x00204081 & 0x01010101) * 0xff : (own * 0x8001 & 0x10001) * 0xffff;
+      registers.values[i] = (registers.values[i] & ~bytes) | (replacement & bytes);
+    }
+  }
+  return bit_cast<FullPack<Word>>(registers);
+}
+
 // One bit for each byte of a pack that is not zero.
 __device__ __forceinline__ unsigned nonzero_bytes(Pack<unsigned, 4> pack) {
   unsigned bits = 0;

@@ -16,6 +16,15 @@ __device__ __forceinline__ T warp_sum(T value) {
   return value;
 }
 
+// The sum of the values of this lane and of those before it.
+__device__ __forceinline__ int warp_running_sum(int value) {
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const int lower = __shfl_up_sync(kWholeWarp, value, distance);
+    if (threadIdx.x % kWarpSize >= distance) value += lower;
+  }
+  return value;
+}
+
 // Adds up the values of a block's threads in a fixed order. The result is in thread 0.
 template <class T, int N>
 __device__ __forceinline__ Pack<T, N> block_sum(Pack<T, N> sums) {

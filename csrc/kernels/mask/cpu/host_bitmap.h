@@ -20,15 +20,18 @@ class HostBitmap {
 
   int64_t count() const { return starts_.back(); }
 
-  // Calls write(HitList), on several threads, for the first `limit` hits.
+  // Calls write(HitList, slice), on several threads, for the first `limit` hits. If a chunk means much work, it is cut
+  // into slices, which each get its list. A thread takes at least `grain` of those.
   template <class Writer>
-  void walk(int64_t limit, Writer write) const {
-    cpu::parallel_for(starts_.size() - 1, kGrainChunks, [&](int64_t begin, int64_t end) {
+  void walk(int64_t limit, Writer write, int64_t slices = 1, int64_t grain = kGrainChunks) const {
+    cpu::parallel_for((starts_.size() - 1) * slices, grain, [&](int64_t begin, int64_t end) {
       cpu::vectorized([&] {
         uint16_t offsets[kChunkElements];
-        for (int64_t chunk = begin; chunk < end && starts_[chunk] < limit; ++chunk) {
+        for (int64_t chunk = begin / slices; chunk * slices < end && starts_[chunk] < limit; ++chunk) {
           const int count = std::min<int64_t>(list_hits(chunk, offsets), limit - starts_[chunk]);
-          write(HitList{offsets, count, chunk * kChunkElements, starts_[chunk]});
+          for (int64_t slice = std::max<int64_t>(0, begin - chunk * slices);
+               slice < std::min(slices, end - chunk * slices); ++slice)
+            write(HitList{offsets, count, chunk * kChunkElements, starts_[chunk]}, slice);
         }
       });
     });

@@ -38,7 +38,7 @@ void write_table(const HostBitmap& bitmap, const Table& table) {
   const int64_t count = bitmap.count();
   if (table.count) *static_cast<Index*>(table.count) = count;
   if (table.columns == 0) return;
-  bitmap.walk(table.rows, [&](HitList hits) { write_coordinates<Index>(table, hits); });
+  bitmap.walk(table.rows, [&](HitList hits, int64_t /*slice*/) { write_coordinates<Index>(table, hits); });
   cpu::parallel_for(std::max<int64_t>(0, table.rows - count), cpu::kGrainElements,
                     [&](int64_t begin, int64_t end) { fill_rows<Index>(table, count + begin, count + end); });
 }

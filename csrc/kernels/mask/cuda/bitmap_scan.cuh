@@ -45,11 +45,11 @@ struct ScanParams {
   int pack_bytes() const { return dense ? kPackBytes : input.word_bytes; }
 };
 
-// The steps [first, end) of this warp.
+// The steps [first, end) of one range of a chunk.
 struct WarpSteps {
   int64_t first, end;
-  __device__ WarpSteps(const Chunks& chunks, int64_t elements) {
-    first = (int64_t{blockIdx.x} * kWarps + threadIdx.x / kWarpSize) * chunks.warp_steps;
+  __device__ WarpSteps(const Chunks& chunks, int64_t elements, int chunk, int range) {
+    first = (int64_t{chunk} * kWarps + range) * chunks.warp_steps;
     end = min(first + chunks.warp_steps, ceil_div(elements, kStepElements));
   }
 };
@@ -101,7 +101,7 @@ __device__ __forceinline__ void scan(const ScanParams& p) {
   __shared__ int64_t warp_counts[kWarps];
   const int lane = threadIdx.x % kWarpSize;
   const Word* data = static_cast<const Word*>(p.input.data);
-  const WarpSteps steps(p.chunks, p.input.elements);
+  const WarpSteps steps(p.chunks, p.input.elements, blockIdx.x, threadIdx.x / kWarpSize);
   const int64_t end = steps.end * kStepElements, dense_end = p.dense ? min(end, p.input.elements) : 0;
   int64_t count = 0, first = steps.first * kStepElements;
 #pragma unroll 1
@@ -126,17 +126,7 @@ __device__ __forceinline__ void scan(const ScanParams& p) {
   if (p.host_counts) p.host_counts[blockIdx.x] = count;
 }
 
-template <class Word>
-__global__ void __launch_bounds__(kThreads) mask_scan_kernel(const __grid_constant__ ScanParams p) {
-  wait_for_earlier_kernels();
-  scan<Word>(p);
-}
-
-inline void launch_scan(const ScanParams& p, CudaStream stream) {
-  KernelLog::record("mask_scan_kernel", p.pack_bytes());
-  with_word(p.input.word_bytes,
-            [&](auto word) { launch(mask_scan_kernel<decltype(word)>, {p.chunks.blocks, kThreads}, stream, p); });
-}
+void launch_scan(const ScanParams& p, CudaStream stream);
 
 // Calls queue_scan(params) for a scan that reports to the host, and waits for the number of hits.
 template <class QueueScan>

@@ -76,6 +76,8 @@ __device__ __forceinline__ void write_rows(const Table& table, int64_t column_st
 }
 
 struct CoordinateWriter {
+  static constexpr int kResidentBlocks = 8;  // the most, since it waits on its stores
+
   Table table;
   bool fits_count = false;  // its columns are as long as the count, and nothing is filled
 
@@ -87,7 +89,7 @@ struct CoordinateWriter {
     if (!fits_count) fill_rows(table, total + thread);
   }
 
-  __device__ void write(HitList hits, int64_t total) const {
+  __device__ void write(HitList hits, int64_t total, int /*slice*/) const {
     const int64_t column_stride = fits_count ? total : table.column_stride;
     table.index_bytes == 8 ? write_rows<int64_t>(table, column_stride, hits)
                            : write_rows<int32_t>(table, column_stride, hits);
@@ -97,7 +99,7 @@ struct CoordinateWriter {
 void launch_walk(const Input& input, const Chunks& chunks, const Table& table, int64_t blocks, CudaStream stream) {
   KernelLog::record("nonzero_write_kernel", table.index_bytes);
   launch(mask_walk_kernel<CoordinateWriter>, {blocks, kThreads}, stream,
-         WalkParams<CoordinateWriter>{{table}, chunks, input.elements});
+         WalkParams<CoordinateWriter>{{table}, {chunks, input.elements}});
 }
 
 void refuse_capture(CudaStream stream) {
