@@ -35,6 +35,22 @@ def table(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in [header, ["---"] * len(header), *lines])
 
 
+def merged(parts: list[Row], *keys: str) -> list[Row]:
+    """One row for all the parts that agree in these columns."""
+    rows: dict[tuple[Any, ...], Row] = {}
+    for part in reversed(parts):
+        rows.setdefault(tuple(part[key] for key in keys), {}).update(part)
+    return [rows[key] for key in sorted(rows)]
+
+
+def times_table(rows: list[Row], *keys: str) -> str:
+    times = list(dict.fromkeys(name for row in rows for name in row if name.endswith("_us")))
+    lines = (
+        [*(row[key] for key in keys), *(f"{row[name]:.1f}" if name in row else "" for name in times)] for row in rows
+    )
+    return table([*keys, *times], lines)
+
+
 def best_us(row: Row) -> float | None:
     return min((row[name] for name in ("eager_us", "compile_us") if name in row), default=None)
 

@@ -209,19 +209,10 @@ def main() -> None:
         [Job(case, kind) for kind in kinds for case in cases[i :: options.workers]] for i in range(options.workers)
     ]
     parts, failures = workers.prepare_then_measure(shares, prepare, measure)
-    merged: dict[str, report.Row] = {str(case): {} for case in cases}
-    for part in reversed(parts):
-        merged[part["case"]].update(part)
-    rows = [row for row in merged.values() if "ours_us" in row]
+    rows = [row for row in report.merged(parts, "case") if "ours_us" in row]
     if options.output:
         report.write(options.output, rows)
-    times = [name for name in rows[0] if name.endswith("_us")]
-    print(
-        report.table(
-            ["Case", *times], [[row["case"], *(round(row.get(name, 0)) or "" for name in times)] for row in rows]
-        )
-    )
-    print("", summary(rows), sep="\n")
+    print(report.times_table(rows, "case"), summary(rows), sep="\n\n")
     if failures:
         raise SystemExit("\n".join(["These cases failed:", *failures]))
 
