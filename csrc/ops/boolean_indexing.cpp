@@ -35,12 +35,6 @@ void check_leading(const char* op, const Tensor& input, const Tensor& mask) {
                       input.sym_sizes(), ", got ", mask.sym_sizes());
 }
 
-c10::SymDimVector shape_of_rows(const SymInt& rows, const Tensor& input, const Tensor& mask) {
-  c10::SymDimVector shape{rows};
-  shape.append(input.sym_sizes().begin() + mask.dim(), input.sym_sizes().end());
-  return shape;
-}
-
 void check_source(const char* op, const Tensor& input, const Tensor& source) {
   INDEXOPS_CHECK(source.dtype() == input.dtype() && source.device() == input.device(), op,
                  ": expected a source of dtype ", input.scalar_type(), " on ", input.device(), ", got ",
@@ -73,6 +67,16 @@ void expand(const char* op, const Tensor& output, const Tensor& kept, const Tens
 }
 
 }  // namespace
+
+c10::SymDimVector shape_of_rows(const SymInt& rows, const Tensor& input, const Tensor& mask) {
+  c10::SymDimVector shape{rows};
+  shape.append(input.sym_sizes().begin() + mask.dim(), input.sym_sizes().end());
+  return shape;
+}
+
+bool repeats_values(const Tensor& input, const Tensor& mask, const Tensor& values) {
+  return values.dim() <= input.dim() - mask.dim() || values.size(0) == 1;
+}
 
 Tensor masked_select(const Tensor& input, const Tensor& mask) {
   constexpr const char* kName = "masked_select";
@@ -147,7 +151,7 @@ void put_rows(const Tensor& input, const Tensor& mask, const Tensor& values) {
   check_leading(kName, input, mask);
   check_source(kName, input, values);
   const Selection selection(mask, input.sizes(), 0);
-  const bool repeats = values.dim() <= input.dim() - mask.dim() || values.size(0) == 1;
+  const bool repeats = repeats_values(input, mask, values);
   const c10::SymDimVector symbolic_shape = shape_of_rows(repeats ? mask.numel() : values.size(0), input, mask);
   const at::IntArrayRef shape = c10::asIntArrayRefUnchecked(symbolic_shape);
   INDEXOPS_CHECK(at::is_expandable_to(values.sizes(), shape), kName,

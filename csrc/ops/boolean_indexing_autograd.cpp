@@ -4,6 +4,7 @@
 #include "ops/mask_ops.h"
 #include "ops/ops.h"
 #include "ops/support/mask_args.h"
+#include "ops/support/register.h"
 #include "torch_private/mutation.h"
 
 namespace indexops {
@@ -22,9 +23,25 @@ const auto& fill_op() { return handle<masked_fill_backward>("indexops::masked_fi
 const auto& scatter_op() { return handle<masked_scatter>("indexops::masked_scatter"); }
 
 // A mask over the leading axes, as one that broadcasts.
-Tensor over_rows(Tensor mask, const Tensor& input) {
-  while (mask.dim() < input.dim()) mask = mask.unsqueeze(-1);
+Tensor over_rows(Tensor mask, int64_t rank) {
+  while (mask.dim() < rank) mask = mask.unsqueeze(-1);
   return mask;
+}
+
+// These two are made of other ops. They exist so that a node saves the mask itself, as PyTorch's does: checkpoints and
+// hooks would notice a view.
+Tensor compress_backward(const Tensor& grad_output, const Tensor& mask, SymIntArrayRef sizes) {
+  return expand_op().call(grad_output, over_rows(mask, sizes.size()), sizes);
+}
+
+// `sizes` are those of the selected rows, or empty if all of them got the same values. The engine then takes the sum.
+Tensor index_put_backward(const Tensor& grad_output, const Tensor& mask, SymIntArrayRef sizes, bool for_values) {
+  const Tensor row_mask = over_rows(mask, grad_output.dim());
+  if (for_values && !sizes.empty()) return gather_op().call(grad_output, row_mask, sizes);
+  const bool keeps_layout = !for_values && is_ordinary(grad_output) && grad_output.is_non_overlapping_and_dense() &&
+                            !has_row_major_strides(grad_output);
+  return keeps_layout ? grad_output.clone().masked_fill_(row_mask, 0)
+                      : fill_op().call(grad_output, row_mask, for_values);
 }
 
 Tensor masked_select_autograd(DispatchKeySet keys, const Tensor& input, const Tensor& mask) {
@@ -105,22 +122,24 @@ Tensor dispatch_masked_select_backward(const Tensor& grad_output, const Tensor& 
 }
 
 autograd::AttachHistory compress_history(const char* name, const Tensor& input, const Tensor& mask) {
-  return prepare_history(name, {{input, expand_op()}}, over_rows(mask, input), input.sym_sizes());
+  return prepare_history(name, {{input, handle<compress_backward>("indexops::compress_backward")}}, mask,
+                         input.sym_sizes());
 }
 
 autograd::AttachHistory put_history(const char* name, const Tensor& input, const Tensor& mask, const Tensor& values) {
-  const autograd::Adjoint of_input{input, fill_op(), {false}};
-  const Tensor saved = over_rows(mask, input);
-  const int64_t row_axes = input.dim() - mask.dim();
-  // Values that every row gets have the sum of its gradients, which the engine takes.
-  if (values.dim() <= row_axes || values.size(0) == 1)
-    return prepare_history(name, {of_input, {values, fill_op(), {true}}}, saved, {}, Writes::kFirstInput);
-  c10::SymDimVector shape{values.size(0)};
-  shape.append(input.sym_sizes().end() - row_axes, input.sym_sizes().end());
-  return prepare_history(name, {of_input, {values, gather_op()}}, saved, shape, Writes::kFirstInput);
+  const auto& op = handle<index_put_backward>("indexops::index_put_backward");
+  const c10::SymDimVector sizes =
+      repeats_values(input, mask, values) ? c10::SymDimVector() : shape_of_rows(values.size(0), input, mask);
+  return prepare_history(name, {{input, op, {false}}, {values, op, {true}}}, mask, sizes, Writes::kFirstInput);
 }
 
 TORCH_LIBRARY_FRAGMENT(indexops, m) {
+  define(m, "compress_backward(Tensor grad_output, Tensor mask, SymInt[] sizes) -> Tensor");
+  define(m, "index_put_backward(Tensor grad_output, Tensor mask, SymInt[] sizes, bool for_values) -> Tensor");
+  for (const auto key : {c10::DispatchKey::CompositeImplicitAutograd, kVmapDecompositionKey}) {
+    m.impl("compress_backward", key, TORCH_FN(compress_backward));
+    m.impl("index_put_backward", key, TORCH_FN(index_put_backward));
+  }
   constexpr auto kKey = c10::DispatchKey::Autograd;
   m.impl("masked_select", kKey, TORCH_FN(masked_select_autograd));
   m.impl("compress", kKey, TORCH_FN(compress_autograd));

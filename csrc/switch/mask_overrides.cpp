@@ -23,13 +23,11 @@ Tensor only_mask(const Tensor& input, const Indices& indices) {
              : Tensor();
 }
 
-// PyTorch's result has the axes of a row in the order in which the input stores them.
+// PyTorch's result has the axes of a row in the order in which the input stores them, even those of size 1.
 bool has_ordered_rows(const Tensor& input, const Tensor& mask) {
-  int64_t outer = INT64_MAX;
-  for (int64_t axis = mask.dim(); axis < input.dim(); ++axis) {
-    if (input.size(axis) == 1) continue;
-    if (input.stride(axis) >= outer || (input.stride(axis) == 0 && input.dim() > mask.dim() + 1)) return false;
-    outer = input.stride(axis);
+  for (int64_t axis = mask.dim() + 1; axis < input.dim(); ++axis) {
+    const int64_t outer = input.stride(axis - 1), inner = input.stride(axis);
+    if (inner == 0 || inner > outer || (inner == outer && input.size(axis) > 1)) return false;
   }
   return true;
 }
@@ -76,7 +74,7 @@ Tensor mask_for_node(const Tensor& input, const Indices& indices, const Others&.
 Tensor index_with_node(const Tensor& input, const Indices& indices) {
   const Tensor mask = mask_for_node(input, indices);
   if (!mask.defined()) return decline("");
-  const auto attach = compress_history("IndexBackward", input, mask);
+  const auto attach = compress_history("IndexBackward0", input, mask);
   const Tensor output = [&] {
     const at::AutoDispatchBelowADInplaceOrView guard;
     return aten::index_Tensor::call(input, indices);
@@ -90,7 +88,7 @@ Tensor index_put_with_node(Tensor& input, const Indices& indices, const Tensor& 
   if (!mask.defined() || accumulates || values.dim() > 1 + input.dim() - mask.dim() ||
       (autograd::needs_grad(values) && (values.device() != input.device() || values.dtype() != input.dtype())))
     return decline("");
-  const auto attach = put_history("IndexPutBackward", input, mask, values);
+  const auto attach = put_history("IndexPutBackward0", input, mask, values);
   {
     const at::AutoDispatchBelowAutograd guard;
     aten::index_put_::call(input, indices, values, accumulates);
@@ -102,7 +100,8 @@ Tensor index_put_with_node(Tensor& input, const Indices& indices, const Tensor& 
 // PyTorch's would first clear the result, which has the input's layout.
 Tensor select_gradient(const Tensor& grad, const Tensor& input, const Tensor& mask) {
   if (!is_ordinary(grad) || !is_ordinary(input) || !is_ordinary(mask) || !has_kernels_for(grad.device()) ||
-      !input.is_contiguous() || !at::is_expandable_to(mask.sizes(), input.sizes()) || grad.dtype() != input.dtype())
+      !has_row_major_strides(input) || !at::is_expandable_to(mask.sizes(), input.sizes()) ||
+      grad.dtype() != input.dtype())
     return decline("");
   return dispatch_masked_select_backward(grad, mask, input.sym_sizes());
 }

@@ -40,6 +40,7 @@ def assert_unchanged_by_the_switch(function, tensors, mask):
     with ops.enabled():
         actual, gradients = results_of(function, tensors, mask)
     assert_identical(actual, expected, context)
+    assert actual.numel() == 0 or actual.stride() == expected.stride(), context
     assert all(map(torch.equal, gradients, expected_gradients)), context
 
 
@@ -124,6 +125,36 @@ def test_higher_derivatives_and_checkpoints(device, name):
         assert torch.autograd.gradcheck(
             lambda *t: checkpoint(function, *t, use_reentrant=False), tensors, fast_mode=True
         )
+
+
+@pytest.mark.parametrize("name", ROUTED)
+def test_a_checkpoint_may_recompute_after_the_switch_is_off(device, name):
+    x, mask, rows = small_call(device)
+    with ops.enabled():
+        loss = checkpoint(ROUTED[name], x, mask, rows, use_reentrant=False).sum()
+    assert_identical(*(torch.autograd.grad(y, x)[0] for y in (loss, ROUTED[name](x, mask, rows).sum())))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_channels_last_stays(device, channels):
+    x = torch.randn(4, 6, 6, channels, device=device).permute(0, 3, 1, 2).requires_grad_()
+    mask = torch.tensor([True, False, True, True], device=device)
+
+    def strides():
+        selected = x.masked_select(x > 0)
+        gradients = [torch.autograd.grad(put(x, mask, 0), x, x)[0], torch.autograd.grad(selected, x, selected)[0]]
+        return [tensor.stride() for tensor in (x[mask], *gradients)]
+
+    expected = strides()
+    with ops.enabled():
+        assert strides() == expected
+
+
+def test_batched_gradients_are_contiguous(device):
+    x, mask, rows = small_call(device)
+    with ops.enabled():
+        y = x[mask]
+        assert torch.vmap(lambda grad: torch.autograd.grad(y, x, grad)[0])(torch.stack([rows, rows])).is_contiguous()
 
 
 def test_other_indexing_is_left_to_pytorch_and_out_of_the_report(device):

@@ -104,11 +104,13 @@ def _by_mask(broadcasts: bool, op: Any, info: Any, axes: BatchAxes, *arguments: 
     if not broadcasts and mask.dim() >= input.dim():
         raise IndexError(f"{op}: expected a mask over the leading axes of an example, got {mask.dim()} axes")
     result = op(batch_last(input, axes[0]), mask[..., None] if broadcasts else mask, *map(batch_last, rest, axes[2:]))
-    if isinstance(result, tuple):
-        return result, (result[0].dim() - 1, None)
+    if in_place:
+        return input, axes[0]
+    rows = result[0] if isinstance(result, tuple) else result
     if op is ops.masked_select.default:
-        result = result.view(result.numel() // info.batch_size, info.batch_size)
-    return (input, axes[0]) if in_place else (result, result.dim() - 1)
+        rows = rows.view(rows.numel() // info.batch_size, info.batch_size)
+    rows = rows.movedim(-1, 0).contiguous()
+    return ((rows, result[1]), (0, None)) if isinstance(result, tuple) else (rows, 0)
 
 
 def _refuse(*_: Any) -> None:
