@@ -9,12 +9,7 @@ from typing import Any
 from .case import Case
 
 FLOATS = ["float32", "float32", "bfloat16", "float16"]
-CHANNELS = [1, 3, 3, 8, 19, 21, 32, 64, 96, 150, 256, 512]
-SIDES = {
-    1: [100, 750, 4001, 16000, 48000],
-    2: [14, 28, 56, 65, 97, 128, 200, 256, 333, 512, 720, 1024],
-    3: [24, 48, 63, 96, 128],
-}
+LONGEST_SIDES = {1: 200_000, 2: 2000, 3: 200}
 
 
 def _log_uniform(rng: random.Random, low: float, high: float) -> float:
@@ -23,12 +18,14 @@ def _log_uniform(rng: random.Random, low: float, high: float) -> float:
 
 def _fit(rng: random.Random, elements: float, rank: int, cell: int = 1) -> tuple[int, int, list[int]]:
     """A batch, a channel count and spatial sizes, of about `elements` at `cell` elements per pixel."""
-    side = rng.choice(SIDES[rank])
-    sides = [int(side * rng.choice([1, 1, 1, 0.75, 1.5])) for _ in range(rank)]
+    side = _log_uniform(rng, 4, LONGEST_SIDES[rank])
+    sides = [round(side * _log_uniform(rng, 0.6, 1.6)) for _ in range(rank)]
+    if rank > 1 and rng.random() < 0.06:
+        sides[rng.randrange(rank)] = 1
     while math.prod(sides) * cell > elements and max(sides) > 2:
-        sides = [max(2, side // 2) for side in sides]
+        sides = [-(-side // 2) for side in sides]
     room = max(1, int(elements / cell / math.prod(sides)))
-    channels = rng.choice([count for count in CHANNELS if count <= room])
+    channels = min(room, rng.choice([rng.randint(1, 7), rng.randint(8, 200), 2 ** rng.randint(3, 9)]))
     return room // channels, channels, sides
 
 
@@ -41,11 +38,14 @@ def _resize(rng: random.Random, elements: float) -> dict[str, Any]:
         args["antialias"] = True
     elif mode in (linear, "bicubic"):
         args["align_corners"] = rng.random() < 0.3
-    ratio = rng.choice([2, 2, 4, _log_uniform(rng, 1.1, 3), _log_uniform(rng, 1.1, 32 if rank < 3 else 5)])
+    ratio = rng.choice(
+        [rng.randint(2, 4), *[_log_uniform(rng, 1.05, 3)] * 2, _log_uniform(rng, 1.05, 32 if rank < 3 else 5)]
+    )
     batch, channels, large = _fit(rng, elements, rank)
-    small = [max(1, round(side / ratio)) for side in large]
+    stretch = 1.5 if rng.random() < 0.2 else 1  # so that one axis may grow while another shrinks
+    small = [max(1, round(side / ratio * _log_uniform(rng, 1 / stretch, stretch))) for side in large]
     sizes, args["size"] = (small, large) if rng.random() < 0.6 else (large, small)
-    layouts = ["contiguous"] * 4 + ["cropped"] + ["channels_last"] * 4 * (rank > 1)
+    layouts = ["contiguous"] * 5 + ["cropped"] + ["channels_last"] * 3
     return {"op": "interpolate", "shape": [batch, channels, *sizes], "layout": rng.choice(layouts), "args": args}
 
 
