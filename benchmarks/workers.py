@@ -6,14 +6,11 @@ import contextlib
 import multiprocessing
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from typing import TypeVar
 
 import torch
 from tqdm import tqdm
 
 from .report import Row
-
-Job = TypeVar("Job")
 
 
 def release_memory() -> None:
@@ -32,7 +29,7 @@ def _configure_compiler() -> None:
     torch._inductor.config.compile_threads = 1
 
 
-def prepare_then_measure(
+def prepare_then_measure[Job](
     shares: Sequence[Sequence[Job]], prepare: Callable[[Job], None], measure: Callable[[Job], list[Row]]
 ) -> tuple[list[Row], list[str]]:
     """Each share of the jobs has a process of its own, which keeps what it prepared.

@@ -6,8 +6,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Iterator
-
-from typing_extensions import Unpack
+from typing import Unpack
 
 from .._build.loader import extension
 from .._torch_private import INDUCTOR_MODULE, forget_compiled_code, when_imported
