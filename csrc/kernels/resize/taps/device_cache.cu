@@ -66,7 +66,7 @@ __global__ void build_tap_tables_kernel(const __grid_constant__ BuildParams<Real
   const AxisMap map = job->map;
   if (block < job->window_blocks) {
     const int64_t target = block * kBuildThreads + threadIdx.x;
-    if (target < map.target_size()) job->table.write_window(map, target);
+    if (target < map.target_size()) job->table.write_window(target, map.window(target));
     return;
   }
   const int lanes = job->lanes;

@@ -1,7 +1,7 @@
 // Tap tables in host memory.
 #pragma once
 
-#include <array>
+#include <deque>
 #include <memory>
 
 #include "kernels/common/cpu.h"
@@ -12,17 +12,22 @@ namespace indexops::resize {
 template <class Real>
 class HostTable {
  public:
-  // Small tables are remembered per thread: a small call would otherwise spend most of its time on them.
+  // Recent tables are remembered per thread: a call with few rows would otherwise spend most of its time on them.
   static std::shared_ptr<const HostTable> of(const AxisMap& map) {
-    constexpr size_t kMaxRememberedBytes = 512 << 10;
-    constexpr size_t kRememberedTables = 24;  // three axes, forward and backward, of four calls
-    thread_local std::array<std::shared_ptr<const HostTable>, kRememberedTables> recent;
-    thread_local size_t oldest = 0;
+    constexpr size_t kMaxRememberedBytes = 16 << 20;  // in all
+    constexpr size_t kRememberedTables = 24;          // three axes, forward and backward, of four calls
+    thread_local std::deque<std::shared_ptr<const HostTable>> recent;
     for (const auto& table : recent) {
-      if (table && table->map_.key() == map.key()) return table;
+      if (table->map_.key() == map.key()) return table;
     }
     auto table = std::make_shared<const HostTable>(map);
-    if (TapTable<Real>::bytes(map) <= kMaxRememberedBytes) recent[oldest++ % recent.size()] = table;
+    if (TapTable<Real>::bytes(map) > kMaxRememberedBytes) return table;
+    recent.push_front(table);
+    size_t count = 0, bytes = 0;
+    while (count < std::min(recent.size(), kRememberedTables) &&
+           (bytes += TapTable<Real>::bytes(recent[count]->map_)) <= kMaxRememberedBytes)
+      ++count;
+    recent.resize(count);
     return table;
   }
 
@@ -32,10 +37,16 @@ class HostTable {
         table_(TapTable<Real>::at(memory_.get(), map, TapTable<Real>::Order::kByTarget)) {
     constexpr int64_t kGrain = 512;
     cpu::parallel_for(map.target_size(), kGrain, [&](int64_t begin, int64_t end) {
-      for (int target = begin; target < end; ++target) table_.write_window(map, target);
+      // A transposed window is found from the one before it, which spares a search for each.
+      const Window start = map.window(begin);
+      for (int target = begin, first = start.first, last = start.end(); target < end; ++target) {
+        while (map.transposed && first < map.rule.output_size && map.rule.window(first).end() <= target) ++first;
+        while (map.transposed && last < map.rule.output_size && map.rule.window(last).first <= target) ++last;
+        table_.write_window(target, map.transposed ? Window{first, last - first} : map.window(target));
+      }
     });
     cpu::parallel_for(map.rule.output_size, kGrain, [&](int64_t begin, int64_t end) {
-      for (int output = begin; output < end; ++output) table_.write_weights(map, output);
+      for (int output = begin; output < end; ++output) table_.template write_weights<true>(map, output);
     });
   }
 

@@ -51,19 +51,20 @@ struct TapTable {
     return pairs[int64_t{target} * target_stride + int64_t{tap / 2} * pair_stride].weights[tap % 2];
   }
 
-  INDEXOPS_HOST_DEVICE void write_window(const AxisMap& map, int target) const {
-    const Window taps = map.window(target);
+  INDEXOPS_HOST_DEVICE void write_window(int target, Window taps) const {
     windows[target] = taps;
     if (taps.count % 2 == 1) weight(target, taps.count) = 0;
   }
 
-  // Writes the weights of one forward output, which `workers` share.
-  template <class Workers = SingleWorker>
+  // Writes the weights of one forward output, which `workers` share. Without the windows, it has to search for them.
+  template <bool HasWindows = false, class Workers = SingleWorker>
   INDEXOPS_HOST_DEVICE void write_weights(const AxisMap& map, int output, Workers workers = {}) const {
     const OutputWeights<Real> weights(map.rule, output, averages, workers);
     for (int tap = workers.index; tap < weights.window().count; tap += workers.count) {
       const int input = weights.window().first + tap;
-      Real& cell = map.transposed ? weight(input, output - map.first_reader(input)) : weight(output, tap);
+      Real& cell = map.transposed
+                       ? weight(input, output - (HasWindows ? windows[input].first : map.first_reader(input)))
+                       : weight(output, tap);
       cell = weights(input);
     }
   }
