@@ -82,7 +82,7 @@ def test_the_profiler_shows_our_kernels_on_the_cpu():
         F.cross_entropy(F.interpolate(x, 9, mode="bilinear").triu(), labels).nonzero()
     parents = {event.name: event.cpu_parent.name for event in profile.events() if event.name.endswith("_cpu")}
     assert parents == {
-        "resize_blend_cpu": "aten::upsample_bilinear2d",
+        "resize_planes_cpu": "aten::upsample_bilinear2d",
         "copy_cpu": "aten::triu",
         "dense_loss_cpu": "aten::cross_entropy_loss",
         "nonzero_cpu": "aten::nonzero",

@@ -139,3 +139,34 @@ def test_many_planes_give_what_one_plane_gives(device, seed):
         poison_next_result(copies * y.numel(), x.dtype, device)
         for actual, one in [(resize(many), y), (gradient_of(resize, many, many_grads), gradient_of(resize, x, grad))]:
             assert_near(actual, one.expand_as(actual), context, tolerance=2 * TOLERANCE[x.dtype])
+
+
+@pytest.mark.parametrize("kernel", ["planes", "sparse", "blend"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_each_cpu_kernel_is_right(kernel, seed):
+    rng, taken = random.Random(f"{kernel} {seed}"), 0
+    for _ in range(20 * CALLS_PER_SEED):
+        shape, arguments = random_call(rng)
+        x, resize = random_tensor(rng, shape, rng.choice(FLOATS[:3]), "cpu"), partial(interpolate, **arguments)
+        grad = random_tensor(rng, resize(x).shape, x.dtype, "cpu")
+        if f"resize_{kernel}_cpu" not in explain(gradient_of, resize, x, grad).kernels:
+            continue
+        exact, context = (
+            partial(reference.interpolate, **arguments, like=x),
+            f"{shape} {x.stride()} {x.dtype} {arguments}",
+        )
+        assert_near(resize(x), exact(x), context)
+        assert_near(gradient_of(resize, x, grad), gradient_of(exact, x.double(), grad.double()), context)
+        if (taken := taken + 1) == CALLS_PER_SEED // 2:
+            break
+    assert taken >= 10
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "area"])
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last", "cropped"])
+def test_a_column_is_resized_as_a_row(device, mode, layout):
+    x = random_tensor(random.Random(0), (3, 5, 700, 1), torch.float32, device, [layout])
+    for size in (1, 300, 1500):
+        column, row = interpolate(x, (size, 1), mode=mode), interpolate(x.mT, (1, size), mode=mode)
+        assert torch.equal(column, row.mT)
+        assert_near(column, reference.interpolate(x, size=(size, 1), mode=mode))

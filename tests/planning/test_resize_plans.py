@@ -89,13 +89,15 @@ def test_plans_fit_cover_and_exist(forced):
 @pytest.mark.parametrize("disabled", planning.SPECIALISED_KERNELS)
 def test_a_disabled_kernel_gets_nothing(disabled):
     rng, replaced = random.Random(0), 0
-    while replaced < 5:
+    for _ in range(100 * CALLS_PER_SEED):
         arguments, keywords = random_problem(rng)
         if disabled in [step.kernel for step in planning.resize_steps(*arguments, **keywords)]:
             with planning.steered(disable=disabled):
                 kernels = [step.kernel for step in planning.resize_steps(*arguments, **keywords)]
             assert kernels and disabled not in kernels
-            replaced += 1
+            if (replaced := replaced + 1) == 5:
+                break
+    assert replaced == 5
 
 
 def test_the_rare_inputs_with_two_readers_have_room():

@@ -1,6 +1,8 @@
 // Resizing as the kernels see it: a [batch, channels, depth, height, width] array and one map per spatial axis.
 #pragma once
 
+#include <utility>
+
 #include "kernels/common/cuda/context.h"
 #include "kernels/common/dtype.h"
 #include "kernels/resize/taps/table.h"
@@ -44,6 +46,22 @@ struct Problem {
 
   bool has_channels_inside(const Operand& operand) const {
     return channels > 1 && operand.channel_stride == 1 && operand.strides[kWidth] >= channels;
+  }
+
+  // The same problem with its absent axes outermost, since kernels work along the width.
+  Problem with_absent_axes_first() const {
+    Problem moved = *this;
+    for (const Axis axis : {kHeight, kWidth, kHeight}) {
+      if (!moved.lacks(axis) || moved.lacks(Axis(axis - 1))) continue;
+      std::swap(moved.axes[axis], moved.axes[axis - 1]);
+      const auto move_stride = [&](Operand& operand, int size) {
+        const int64_t stride = std::exchange(operand.strides[axis - 1], 0);
+        if (size > 1) operand.strides[axis] = stride;  // a width of 1 keeps the stride of a pixel
+      };
+      move_stride(moved.source, moved.axes[axis].source_size());
+      move_stride(moved.target, moved.axes[axis].target_size());
+    }
+    return moved;
   }
 
   // The elements of one target pixel.

@@ -3,7 +3,9 @@
 #include <vector>
 
 #include "kernels/resize/cpu/nearest_cpu.h"
+#include "kernels/resize/cpu/planes_cpu.h"
 #include "kernels/resize/cpu/row_ops.h"
+#include "kernels/resize/cpu/sparse_cpu.h"
 
 namespace indexops::resize {
 namespace {
@@ -246,7 +248,8 @@ class TileResampler {
 
 }  // namespace
 
-void run_cpu(const Problem& problem) {
+void run_cpu(const Problem& given) {
+  const Problem problem = given.with_absent_axes_first();
   if (problem.copies_samples) return nearest_cpu(problem);
   const int64_t line_taps = int64_t{problem.axes[kDepth].max_taps()} * problem.axes[kHeight].max_taps();
   const bool is_unbalanced = std::any_of(problem.axes, problem.axes + kAxes, [](const AxisMap& map) {
@@ -256,6 +259,10 @@ void run_cpu(const Problem& problem) {
     TileResampler<double, double>(problem).run();
   } else if (is_unbalanced || std::max<int64_t>(line_taps, problem.axes[kWidth].max_taps()) > kMaxFloatSumTaps) {
     TileResampler<float, double>(problem).run();
+  } else if (is_sparse(problem)) {
+    scatter_sparse_cpu(problem);
+  } else if (has_small_planes(problem)) {
+    resample_planes_cpu(problem);
   } else {
     TileResampler<float, float>(problem).run();
   }
