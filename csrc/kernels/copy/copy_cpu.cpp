@@ -1,6 +1,7 @@
 // The copy on the CPU. Work is cut into blocks of two axes: the target's fastest, and a partner along which the source
 // runs, so that both sides of a transposition use whole cache lines.
 #include <cstring>
+#include <vector>
 
 #include "kernels/common/cpu.h"
 #include "kernels/copy/copy.h"
@@ -8,9 +9,10 @@
 namespace indexops::copy {
 namespace {
 
-constexpr int64_t kBlockWords = 4096;   // so that both sides of a block stay in the L1 cache
-constexpr int64_t kTransposeSide = 64;  // of a square block
-constexpr int64_t kShortAxis = 16;      // too short for the inner loop
+constexpr int64_t kBlockWords = 4096;    // so that both sides of a block stay in the L1 cache
+constexpr int64_t kTransposeSide = 64;   // of a square block
+constexpr int64_t kMinBlockWords = 256;  // with fewer, setting up a block would be most of the work
+constexpr int64_t kShortAxis = 16;       // too short for the inner loop
 
 // Calls visit with a constant for the small strides that shuffles produce, which lets the compiler vectorise.
 template <class Visitor>
@@ -186,6 +188,30 @@ void run_blocks(const Problem& problem, const Blocks& blocks, int64_t begin, int
   });
 }
 
+// For a plain copy whose blocks would be tiny, as in a shuffle of few interleaved channels. The inner axes make a cell,
+// whose offsets are listed once.
+template <class Word>
+void gather_cells(const Problem& problem) {
+  std::vector<int64_t> offsets{0};
+  int rank = 0;
+  for (; rank < problem.rank && offsets.size() < kMinBlockWords && problem.axes[rank].size <= kBlockWords; ++rank) {
+    const size_t inner = offsets.size();
+    offsets.resize(inner * problem.axes[rank].size);
+    for (size_t i = inner; i < offsets.size(); ++i) offsets[i] = offsets[i - inner] + problem.axes[rank].source_stride;
+  }
+  IndexMap<int64_t> cells;
+  for (; rank < problem.rank; ++rank) cells.add_outer(problem.axes[rank].size, problem.axes[rank].source_stride);
+  const int64_t words = offsets.size();
+  cpu::parallel_for(problem.words() / words, cpu::grain_for(words), [&](int64_t cell, int64_t end) {
+    for (const int64_t* const list = offsets.data(); cell < end; ++cell) {
+      const Word* __restrict const from = static_cast<const Word*>(problem.source) + cells.locate(cell).offset;
+      Word* __restrict const to = static_cast<Word*>(problem.target) + cell * words;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < words; ++i) to[i] = from[list[i]];
+    }
+  });
+}
+
 }  // namespace
 
 void run_cpu(const Problem& narrow) {
@@ -193,6 +219,9 @@ void run_cpu(const Problem& narrow) {
   const Blocks blocks(problem);
   KernelLog::record("copy_cpu", problem.word_bytes);
   with_word(problem.word_bytes, [&](auto value) {
+    if (problem.rule.kind == FillRule::Kind::kNothing && problem.words() / blocks.count < kMinBlockWords &&
+        blocks.count > 1)
+      return gather_cells<decltype(value)>(problem);
     std::memcpy(&value, &problem.rule.value, sizeof(value));
     cpu::parallel_for(blocks.count, cpu::grain_for(problem.words() / blocks.count),
                       [&](int64_t begin, int64_t end) { run_blocks(problem, blocks, begin, end, value); });
