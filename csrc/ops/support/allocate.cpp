@@ -10,10 +10,11 @@
 namespace indexops {
 namespace {
 
-// Faulting a fresh result in, 4 KiB at a time, takes several times as long as computing it.
+// Faulting a fresh result in, 4 KiB at a time, takes several times as long as computing it. But malloc recycles smaller
+// ones, and on a virtual machine a huge page that the host has taken back is slow to fault.
 Tensor with_huge_pages(Tensor tensor) {
-  constexpr uintptr_t kHugePageBytes = 2 << 20;
-  if (tensor.nbytes() < 2 * kHugePageBytes) return tensor;
+  constexpr uintptr_t kHugePageBytes = 2 << 20, kMinFreshBytes = 32 << 20;
+  if (tensor.nbytes() < kMinFreshBytes) return tensor;
   const uintptr_t start = address_of(tensor.const_data_ptr()), first = round_up(start, kHugePageBytes);
   const uintptr_t bytes = (start + tensor.nbytes() - first) / kHugePageBytes * kHugePageBytes;
   madvise(reinterpret_cast<void*>(first), bytes, MADV_HUGEPAGE);  // only a hint, so failure does not matter
