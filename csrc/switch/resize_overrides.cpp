@@ -1,4 +1,6 @@
 // aten has an op per mode and rank, each with its own backward and out= forms, and area mode is its adaptive pooling.
+#include <c10/util/accumulate.h>
+
 #include "ops/ops.h"
 #include "switch/switch.h"
 #include "torch_private/aten_ops.h"
@@ -56,12 +58,30 @@ Tensor deliver(const Tensor& out, const Tensor& source, c10::function_ref<Tensor
   return out.copy_(result);
 }
 
+// Of a forward pass whose result would be the same. On longer axes our coordinates are the more exact ones.
+bool is_quicker_in_pytorch(Mode mode, const Tensor& input, SymIntArrayRef symbolic_size) {
+  constexpr int64_t kMinElements = 1 << 14, kMaxAxis = 1 << 16, kFewRows = 16, kTinyPlane = 16, kManyChannels = 8;
+  const at::IntArrayRef size = c10::asIntArrayRefUnchecked(symbolic_size);
+  if (!input.is_cpu() || !input.is_floating_point() || mode.antialias || input.numel() < kMinElements ||
+      *std::max_element(size.begin(), size.end()) > kMaxAxis ||
+      *std::max_element(input.sizes().begin() + 2, input.sizes().end()) > kMaxAxis)
+    return false;
+  const bool is_signal = input.dim() == 3, has_wide_pixels = input.stride(1) == 1 && input.size(1) >= kManyChannels;
+  if (mode.is_nearest())
+    return is_signal ? input.size(0) * input.size(1) <= kFewRows
+                     : has_wide_pixels && c10::multiply_integers(size) <= kTinyPlane;
+  // We load whole rows, of which a strong shrink uses little.
+  const bool is_linear = mode.name == "linear" || mode.name == "bilinear" || mode.name == "trilinear";
+  return is_linear && (is_signal || has_wide_pixels) && input.size(-1) > 2 * size.back();
+}
+
 Tensor forward(Mode mode, const Tensor& input, SymIntArrayRef size, const Options& options) {
   if (!options.covers(input) || size.size() != options.axes) return decline(kUnusualArguments);
   // PyTorch's kernel has the same bits and is quicker, but misreads a lanczos result that is one pixel wide.
   const bool is_cpu_image = input.is_cpu() && input.scalar_type() == at::kByte;
   if (is_cpu_image && (mode.name == "inter-area" || (mode.name == "lanczos" && size[1] != 1)))
     return decline("PyTorch's kernel for this mode of uint8 is quicker");
+  if (is_quicker_in_pytorch(mode, input, size)) return decline("PyTorch is quicker on this shape");
   return deliver(options.out, input, [&] {
     return interpolate_into(options.out, input, size, mode.name, options.align_corners, options.scale_factors(),
                             mode.antialias, {});

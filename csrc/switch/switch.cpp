@@ -29,7 +29,13 @@ void override_triangles(Overrides& overrides) {
 }
 
 void override_shuffles(Overrides& overrides) {
-  overrides.add<aten::pixel_shuffle>(kAsIs<pixel_shuffle>);
+  overrides.add<aten::pixel_shuffle>([](const Tensor& input, int64_t factor) {
+    constexpr int kManyChannels = 16;  // of the result, which PyTorch's CPU kernel then transposes in vectors
+    const bool has_wide_pixels = input.is_cpu() && input.dim() == 4 && factor > 1 &&
+                                 input.size(1) / factor / factor >= kManyChannels &&
+                                 input.suggest_memory_format() == at::MemoryFormat::ChannelsLast;
+    return has_wide_pixels ? decline("PyTorch is quicker on this shape") : indexops::pixel_shuffle(input, factor);
+  });
   overrides.add<aten::pixel_unshuffle>(kAsIs<pixel_unshuffle>);
 }
 
