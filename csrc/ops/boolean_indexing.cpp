@@ -197,7 +197,7 @@ Tensor& masked_select_out(const Tensor& input, const Tensor& mask, Tensor& out) 
   return out.copy_(selected);
 }
 
-void register_kernels(torch::Library& m) {
+void register_boolean_indexing_kernels(torch::Library& m) {
   m.impl("compress_bounded", TORCH_FN(compress_bounded));
   m.impl("masked_scatter", TORCH_FN(masked_scatter));
   m.impl("masked_scatter_", TORCH_FN(masked_scatter_));
@@ -226,6 +226,6 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
   }
 }
 
-INDEXOPS_REGISTER_KERNELS(register_kernels)
+INDEXOPS_REGISTER_KERNELS(register_boolean_indexing_kernels)
 
 }  // namespace indexops

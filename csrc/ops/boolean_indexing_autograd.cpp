@@ -19,7 +19,7 @@ using c10::DispatchKeySet;
 
 const auto& expand_op() { return handle<masked_select_backward>("indexops::masked_select_backward"); }
 const auto& gather_op() { return handle<masked_scatter_backward>("indexops::masked_scatter_backward"); }
-const auto& fill_op() { return handle<masked_fill_backward>("indexops::masked_fill_backward"); }
+const auto& clear_op() { return handle<masked_fill_backward>("indexops::masked_fill_backward"); }
 const auto& scatter_op() { return handle<masked_scatter>("indexops::masked_scatter"); }
 
 // A mask over the leading axes, as one that broadcasts.
@@ -41,7 +41,7 @@ Tensor index_put_backward(const Tensor& grad_output, const Tensor& mask, SymIntA
   const bool keeps_layout = !for_values && is_ordinary(grad_output) && grad_output.is_non_overlapping_and_dense() &&
                             !has_row_major_strides(grad_output);
   return keeps_layout ? grad_output.clone().masked_fill_(row_mask, 0)
-                      : fill_op().call(grad_output, row_mask, for_values);
+                      : clear_op().call(grad_output, row_mask, for_values);
 }
 
 Tensor masked_select_autograd(DispatchKeySet keys, const Tensor& input, const Tensor& mask) {
@@ -86,14 +86,14 @@ Tensor masked_scatter_backward_autograd(DispatchKeySet keys, const Tensor& grad_
 
 autograd::AttachHistory scatter_history(const Tensor& input, const Tensor& mask, const Tensor& source, Writes writes) {
   if (!needs_grad(input) && !needs_grad(source)) return {};
-  return prepare_history("MaskedScatterBackward", {{input, fill_op(), {false}}, {source, gather_op()}}, mask,
+  return prepare_history("MaskedScatterBackward", {{input, clear_op(), {false}}, {source, gather_op()}}, mask,
                          source.sym_sizes(), writes);
 }
 
 // Undefined if neither the input nor the source has a tangent.
 Tensor scatter_tangent(const Tensor& input, const Tensor& mask, const Tensor& source) {
   const Tensor& tangent = tangent_of(input);
-  if (!tangent_of(source).defined()) return tangent.defined() ? fill_op().call(tangent, mask, false) : Tensor();
+  if (!tangent_of(source).defined()) return tangent.defined() ? clear_op().call(tangent, mask, false) : Tensor();
   return scatter_op().call(tangent.defined() ? tangent : at::zeros_like(autograd::primal_of(input)), mask,
                            tangent_of(source));
 }

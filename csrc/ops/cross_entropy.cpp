@@ -195,8 +195,8 @@ Tensor loss_double_backward(const Tensor& direction, const Tensor& grad_output, 
                                        spatial_size_of(input), mode, align_corners, scale_factors, input.scalar_type());
 }
 
-const auto& forward_op() { return handle<loss_forward>("indexops::interpolate_cross_entropy_forward"); }
-const auto& backward_op() { return handle<loss_backward>("indexops::interpolate_cross_entropy_backward"); }
+const auto& loss_op() { return handle<loss_forward>("indexops::interpolate_cross_entropy_forward"); }
+const auto& loss_backward_op() { return handle<loss_backward>("indexops::interpolate_cross_entropy_backward"); }
 
 // `logits` has the values of `input`, and is what the gradient reads.
 void attach_gradient(const LossResults& results, const Tensor& input, const Tensor& logits, const Tensor& target,
@@ -204,7 +204,7 @@ void attach_gradient(const LossResults& results, const Tensor& input, const Tens
   const auto& [loss, notes, divisor] = results;
   // A hook may round the floats that it is given, and the notes hold the labels.
   const Tensor kept_notes = has_saved_tensor_hooks() ? notes.view(bits_dtype(input)) : notes;
-  autograd::prepare_history("InterpolateCrossEntropyBackward", {{input, backward_op(), options}},
+  autograd::prepare_history("InterpolateCrossEntropyBackward", {{input, loss_backward_op(), options}},
                             {logits, target, weight.value_or(Tensor()), kept_notes, divisor})(loss);
 }
 
@@ -219,7 +219,7 @@ LossResults loss_autograd(c10::DispatchKeySet keys, const Tensor& input, const T
                           const OptionalTensor& weight, std::string_view mode, bool align_corners, int64_t ignore_index,
                           std::string_view reduction, double label_smoothing, ScaleFactors scale_factors) {
   check_derivatives(input, weight);
-  LossResults results = autograd::below_autograd(forward_op(), keys, input, target, weight, mode, align_corners,
+  LossResults results = autograd::below_autograd(loss_op(), keys, input, target, weight, mode, align_corners,
                                                  ignore_index, reduction, label_smoothing, scale_factors);
   if (autograd::needs_grad(input))
     attach_gradient(results, input, input, target, weight,
@@ -244,7 +244,7 @@ Tensor loss_backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_outpu
   };
   // It is linear in grad_output, and run_linear() attaches the node if that one needs a gradient.
   Tensor result =
-      autograd::run_linear(backward_op(), keys, gradient, grad_output, input, target, weight, notes, divisor, mode,
+      autograd::run_linear(loss_backward_op(), keys, gradient, grad_output, input, target, weight, notes, divisor, mode,
                            align_corners, ignore_index, reduction, label_smoothing, scale_factors);
   if (autograd::needs_grad(input) && !autograd::needs_grad(grad_output)) gradient()(result);
   return result;
@@ -258,12 +258,12 @@ Tensor in_result_dtype(const Tensor& loss, const Tensor& input) {
 Tensor interpolate_cross_entropy(const Tensor& input, const Tensor& target, const OptionalTensor& weight,
                                  std::string_view mode, bool align_corners, int64_t ignore_index,
                                  std::string_view reduction, double label_smoothing, ScaleFactors scale_factors) {
-  return in_result_dtype(std::get<0>(forward_op().call(input, target, weight, mode, align_corners, ignore_index,
-                                                       reduction, label_smoothing, scale_factors)),
+  return in_result_dtype(std::get<0>(loss_op().call(input, target, weight, mode, align_corners, ignore_index, reduction,
+                                                    label_smoothing, scale_factors)),
                          input);
 }
 
-void register_kernels(torch::Library& m) {
+void register_loss_kernels(torch::Library& m) {
   m.impl("interpolate_cross_entropy_forward", TORCH_FN(loss_forward));
   m.impl("interpolate_cross_entropy_backward", TORCH_FN(loss_backward));
 }
@@ -316,6 +316,6 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
   m.impl("interpolate_cross_entropy_backward", c10::DispatchKey::Autograd, TORCH_FN(loss_backward_autograd));
 }
 
-INDEXOPS_REGISTER_KERNELS(register_kernels)
+INDEXOPS_REGISTER_KERNELS(register_loss_kernels)
 
 }  // namespace indexops

@@ -11,40 +11,42 @@
 namespace indexops {
 namespace {
 
-constexpr const char* kName = "grid_sample";
+constexpr const char* kSampleName = "grid_sample";
 // PyTorch's CPU backward writes out of bounds for coordinates that are not finite in pixels. Every dtype holds this
 // one.
 constexpr double kMaxAtenCoordinate = 6e4;
 
 int index_of(const char* argument, const std::array<std::string_view, 3>& names, std::string_view name) {
   const auto found = std::find(names.begin(), names.end(), name);
-  INDEXOPS_CHECK_VALUE(found != names.end(), kName, ": expected ", argument, " '", names[0], "', '", names[1], "' or '",
-                       names[2], "', got '", name, "'");
+  INDEXOPS_CHECK_VALUE(found != names.end(), kSampleName, ": expected ", argument, " '", names[0], "', '", names[1],
+                       "' or '", names[2], "', got '", name, "'");
   return found - names.begin();
 }
 
 // Without its level, which needs real sizes.
-sample::Geometry check(const Tensor& input, const Tensor& grid, std::string_view mode, std::string_view padding_mode,
-                       bool align_corners) {
+sample::Geometry check_sampling(const Tensor& input, const Tensor& grid, std::string_view mode,
+                                std::string_view padding_mode, bool align_corners) {
   const sample::Geometry geometry{{sample::Mode(index_of("mode", kSampleModes, mode)),
                                    sample::Padding(index_of("padding_mode", kSamplePaddings, padding_mode)),
                                    align_corners, /*is_from_zero=*/false, input.is_cpu(),
                                    static_cast<int>(input.dim() - 2)}};
-  INDEXOPS_CHECK(input.dim() == 4 || input.dim() == 5, kName, ": expected a 4-D or 5-D input, got ", input.dim(), "-D");
+  INDEXOPS_CHECK(input.dim() == 4 || input.dim() == 5, kSampleName, ": expected a 4-D or 5-D input, got ", input.dim(),
+                 "-D");
   INDEXOPS_CHECK(
-      grid.dim() == input.dim() && grid.sym_size(0) == input.sym_size(0) && grid.sym_size(-1) == geometry.rank, kName,
-      ": expected a grid of shape (", input.sym_size(0), geometry.rank == 2 ? ", H, W, 2)" : ", D, H, W, 3)", ", got ",
-      grid.sym_sizes());
+      grid.dim() == input.dim() && grid.sym_size(0) == input.sym_size(0) && grid.sym_size(-1) == geometry.rank,
+      kSampleName, ": expected a grid of shape (", input.sym_size(0),
+      geometry.rank == 2 ? ", H, W, 2)" : ", D, H, W, 3)", ", got ", grid.sym_sizes());
   for (const SymInt& side : spatial_size_of(input))
-    INDEXOPS_SYM_CHECK(side.sym_gt(0), kName, ": expected spatial sizes greater than 0, got input ", input.sym_sizes());
-  check_sampled(kName, "input", input, input);
-  check_sampled(kName, "grid", grid, input);
+    INDEXOPS_SYM_CHECK(side.sym_gt(0), kSampleName, ": expected spatial sizes greater than 0, got input ",
+                       input.sym_sizes());
+  check_sampled(kSampleName, "input", input, input);
+  check_sampled(kSampleName, "grid", grid, input);
   return geometry;
 }
 
 SymIntArrayRef points_shape(const Tensor& grid) { return grid.sym_sizes().slice(1, grid.dim() - 2); }
 
-c10::SymDimVector result_shape(const Tensor& input, const Tensor& grid) {
+c10::SymDimVector sampled_shape(const Tensor& input, const Tensor& grid) {
   c10::SymDimVector sizes{input.sym_size(0), input.sym_size(1)};
   sizes.append(points_shape(grid).begin(), points_shape(grid).end());
   return sizes;
@@ -61,7 +63,8 @@ Tensor channel_rows(const Tensor& images) {
 Tensor point_rows(const Tensor& grid) { return grid.reshape({grid.size(0), 1, -1, 1, grid.size(-1)}); }
 
 void add_level(sample::Geometry& geometry, const Tensor& input, const Tensor& grid) {
-  add_levels(kName, geometry, input.sizes().slice(2), 1, grid.numel() / grid.size(0) / geometry.rank, input.size(1));
+  add_levels(kSampleName, geometry, input.sizes().slice(2), 1, grid.numel() / grid.size(0) / geometry.rank,
+             input.size(1));
 }
 
 // PyTorch's CPU kernels repeat too, and are vectorised over the points.
@@ -83,9 +86,9 @@ bool gains_on_cpu(const Tensor& input, const Tensor& grid, int64_t mode) {
 
 Tensor grid_sample(const Tensor& input, const Tensor& grid, std::string_view mode, std::string_view padding_mode,
                    bool align_corners) {
-  sample::Geometry geometry = check(input, grid, mode, padding_mode, align_corners);
-  const ReportedCall reported(kName, input, points_shape(grid));
-  Tensor output = allocate(result_shape(input, grid), result_dtype(input, grid), input.device());
+  sample::Geometry geometry = check_sampling(input, grid, mode, padding_mode, align_corners);
+  const ReportedCall reported(kSampleName, input, points_shape(grid));
+  Tensor output = allocate(sampled_shape(input, grid), result_dtype(input, grid), input.device());
   if (!needs_kernel(output)) return output;
   add_level(geometry, input, grid);
   if (prefers_aten(geometry, input, grid)) {
@@ -102,8 +105,8 @@ Tensor grid_sample(const Tensor& input, const Tensor& grid, std::string_view mod
 GradientPair grid_sample_backward(const Tensor& grad_output, const Tensor& input, const Tensor& grid,
                                   std::string_view mode, std::string_view padding_mode, bool align_corners,
                                   std::array<bool, 2> output_mask) {
-  sample::Geometry geometry = check(input, grid, mode, padding_mode, align_corners);
-  check_upstream(kName, grad_output, result_shape(input, grid), result_dtype(input, grid), input.device());
+  sample::Geometry geometry = check_sampling(input, grid, mode, padding_mode, align_corners);
+  check_upstream(kSampleName, grad_output, sampled_shape(input, grid), result_dtype(input, grid), input.device());
   const ReportedCall reported("grid_sample_backward", input, points_shape(grid));
   Tensor grad_input = allocate_gradient(input, output_mask[0]), grad_grid = allocate_gradient(grid, output_mask[1]);
   if (grad_input.is_meta()) return {grad_input, grad_grid};
@@ -131,8 +134,8 @@ GradientPair grid_sample_backward(const Tensor& grad_output, const Tensor& input
 
 namespace {
 
-const auto& forward_op() { return handle<grid_sample>("indexops::grid_sample"); }
-const auto& backward_op() { return handle<grid_sample_backward>("indexops::grid_sample_backward"); }
+const auto& sample_op() { return handle<grid_sample>("indexops::grid_sample"); }
+const auto& sample_backward_op() { return handle<grid_sample_backward>("indexops::grid_sample_backward"); }
 
 template <class... Tensors>
 bool has_tangent(const Tensors&... tensors) {
@@ -141,34 +144,35 @@ bool has_tangent(const Tensors&... tensors) {
 
 // Forward mode and second derivatives are PyTorch's, in the releases that have them. So calls that may need them run
 // its ops, which the switch gives our kernels.
-Tensor forward_autograd(c10::DispatchKeySet keys, const Tensor& input, const Tensor& grid, std::string_view mode,
-                        std::string_view padding_mode, bool align_corners) {
+Tensor sample_autograd(c10::DispatchKeySet keys, const Tensor& input, const Tensor& grid, std::string_view mode,
+                       std::string_view padding_mode, bool align_corners) {
   if (has_tangent(input, grid)) {
-    const sample::Geometry geometry = check(input, grid, mode, padding_mode, align_corners);
+    const sample::Geometry geometry = check_sampling(input, grid, mode, padding_mode, align_corners);
     const auto op = geometry.rank == 2 ? aten::grid_sampler_2d::call : aten::grid_sampler_3d::call;
     const at::ScalarType dtype = result_dtype(input, grid);
     return op(input.to(dtype), grid.to(dtype), int(geometry.mode), int(geometry.padding), align_corners);
   }
-  Tensor output = autograd::below_autograd(forward_op(), keys, input, grid, mode, padding_mode, align_corners);
+  Tensor output = autograd::below_autograd(sample_op(), keys, input, grid, mode, padding_mode, align_corners);
   if (autograd::needs_grad(input) || autograd::needs_grad(grid)) {
     const std::vector<c10::IValue> options{mode, padding_mode, align_corners};
-    autograd::prepare_history("GridSampleBackward", {{input, backward_op(), options}, {grid, backward_op(), options}},
+    autograd::prepare_history("GridSampleBackward",
+                              {{input, sample_backward_op(), options}, {grid, sample_backward_op(), options}},
                               {input, grid})(output);
   }
   return output;
 }
 
 Tensor refuse_double_backward(const Tensor&) {
-  refuse<c10::NotImplementedError>(kName, ": second derivatives need PyTorch 2.16 or later");
+  refuse<c10::NotImplementedError>(kSampleName, ": second derivatives need PyTorch 2.16 or later");
 }
 
-GradientPair backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_output, const Tensor& input,
-                               const Tensor& grid, std::string_view mode, std::string_view padding_mode,
-                               bool align_corners, std::array<bool, 2> output_mask) {
+GradientPair sample_backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_output, const Tensor& input,
+                                      const Tensor& grid, std::string_view mode, std::string_view padding_mode,
+                                      bool align_corners, std::array<bool, 2> output_mask) {
   const bool needs_history =
       autograd::needs_grad(grad_output) || autograd::needs_grad(input) || autograd::needs_grad(grid);
   if (!has_tangent(grad_output, input, grid) && !(needs_history && aten_sampling::kHasSecondDerivatives)) {
-    const GradientPair results = autograd::below_autograd(backward_op(), keys, grad_output, input, grid, mode,
+    const GradientPair results = autograd::below_autograd(sample_backward_op(), keys, grad_output, input, grid, mode,
                                                           padding_mode, align_corners, output_mask);
     if (!needs_history) return results;
     const auto& refusal = handle<refuse_double_backward>("indexops::grid_sample_double_backward");
@@ -177,9 +181,9 @@ GradientPair backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_outp
                                 {{grad_output, refusal}, {input, refusal}, {grid, refusal}})(result);
     return results;
   }
-  const sample::Geometry geometry = check(input, grid, mode, padding_mode, align_corners);
+  const sample::Geometry geometry = check_sampling(input, grid, mode, padding_mode, align_corners);
   const at::ScalarType dtype = result_dtype(input, grid);
-  check_upstream(kName, grad_output, result_shape(input, grid), dtype, input.device());
+  check_upstream(kSampleName, grad_output, sampled_shape(input, grid), dtype, input.device());
   const auto op = geometry.rank == 2 ? aten::grid_sampler_2d_backward::call : aten::grid_sampler_3d_backward::call;
   const Tensor points =
       grid.is_cpu() ? grid.to(dtype).nan_to_num(-kMaxAtenCoordinate).clamp(-kMaxAtenCoordinate, kMaxAtenCoordinate)
@@ -193,14 +197,14 @@ GradientPair backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_outp
 }
 
 // On CUDA, autocast promotes as the op itself does. On the CPU it gives float32, for which the grid's cast is enough.
-Tensor forward_cpu_autocast(const Tensor& input, const Tensor& grid, std::string_view mode,
-                            std::string_view padding_mode, bool align_corners) {
+Tensor sample_cpu_autocast(const Tensor& input, const Tensor& grid, std::string_view mode,
+                           std::string_view padding_mode, bool align_corners) {
   const WithoutAutocast no_autocast;
   const bool is_half = grid.scalar_type() == at::kHalf || grid.scalar_type() == at::kBFloat16;
-  return forward_op().call(input, is_half ? grid.to(at::kFloat) : grid, mode, padding_mode, align_corners);
+  return sample_op().call(input, is_half ? grid.to(at::kFloat) : grid, mode, padding_mode, align_corners);
 }
 
-void register_kernels(torch::Library& m) {
+void register_sample_kernels(torch::Library& m) {
   m.impl("grid_sample", TORCH_FN(grid_sample));
   m.impl("grid_sample_backward", TORCH_FN(grid_sample_backward));
 }
@@ -209,7 +213,7 @@ void register_kernels(torch::Library& m) {
 
 Tensor dispatch_grid_sample(const Tensor& input, const Tensor& grid, std::string_view mode,
                             std::string_view padding_mode, bool align_corners) {
-  return forward_op().call(input, grid, mode, padding_mode, align_corners);
+  return sample_op().call(input, grid, mode, padding_mode, align_corners);
 }
 
 TORCH_LIBRARY_FRAGMENT(indexops, m) {
@@ -223,11 +227,11 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
   define(m, "grid_sample_double_backward(Tensor direction) -> Tensor");
   for (const auto key : {c10::DispatchKey::CompositeImplicitAutograd, kVmapDecompositionKey})
     m.impl("grid_sample_double_backward", key, TORCH_FN(refuse_double_backward));
-  m.impl("grid_sample", c10::DispatchKey::Autograd, TORCH_FN(forward_autograd));
-  m.impl("grid_sample_backward", c10::DispatchKey::Autograd, TORCH_FN(backward_autograd));
-  m.impl("grid_sample", c10::DispatchKey::AutocastCPU, TORCH_FN(forward_cpu_autocast));
+  m.impl("grid_sample", c10::DispatchKey::Autograd, TORCH_FN(sample_autograd));
+  m.impl("grid_sample_backward", c10::DispatchKey::Autograd, TORCH_FN(sample_backward_autograd));
+  m.impl("grid_sample", c10::DispatchKey::AutocastCPU, TORCH_FN(sample_cpu_autocast));
 }
 
-INDEXOPS_REGISTER_KERNELS(register_kernels)
+INDEXOPS_REGISTER_KERNELS(register_sample_kernels)
 
 }  // namespace indexops

@@ -190,8 +190,8 @@ Tensor interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size
                                    out_dtype, channels_last);
 }
 
-const auto& forward_op() { return handle<interpolate>("indexops::interpolate"); }
-const auto& backward_op() { return handle<interpolate_backward>("indexops::interpolate_backward"); }
+const auto& resize_op() { return handle<interpolate>("indexops::interpolate"); }
+const auto& resize_backward_op() { return handle<interpolate_backward>("indexops::interpolate_backward"); }
 
 Tensor interpolate_autograd(c10::DispatchKeySet keys, const Tensor& input, SymIntArrayRef output_size,
                             std::string_view mode, bool align_corners, ScaleFactors scale_factors, bool antialias,
@@ -200,13 +200,13 @@ Tensor interpolate_autograd(c10::DispatchKeySet keys, const Tensor& input, SymIn
     const auto channels_last = mode == "area" ? std::make_optional(output_is_channels_last(input, true)) : std::nullopt;
     const std::vector<c10::IValue> constants{
         mode_for_gradients(mode, input), align_corners, scale_factors, antialias, input.scalar_type(), channels_last};
-    return autograd::prepare_history("InterpolateBackward", {{input, backward_op(), constants}}, {},
+    return autograd::prepare_history("InterpolateBackward", {{input, resize_backward_op(), constants}}, {},
                                      spatial_size_of(input));
   };
   // A tangent has to pick the input's samples, whatever its own layout.
   const std::string exact_mode =
       autograd::tangent_of(input).defined() ? mode_for_gradients(mode, input) : std::string(mode);
-  return autograd::run_linear(forward_op(), keys, gradient, input, output_size, std::string_view(exact_mode),
+  return autograd::run_linear(resize_op(), keys, gradient, input, output_size, std::string_view(exact_mode),
                               align_corners, scale_factors, antialias, out_dtype);
 }
 
@@ -217,10 +217,10 @@ Tensor interpolate_backward_autograd(c10::DispatchKeySet keys, const Tensor& gra
   const auto gradient = [&] {
     const std::vector<c10::IValue> constants{mode_for_gradients(mode, grad_output), align_corners, scale_factors,
                                              antialias, grad_output.scalar_type()};
-    return autograd::prepare_history("InterpolateBackwardBackward", {{grad_output, forward_op(), constants}}, {},
+    return autograd::prepare_history("InterpolateBackwardBackward", {{grad_output, resize_op(), constants}}, {},
                                      spatial_size_of(grad_output));
   };
-  return autograd::run_linear(backward_op(), keys, gradient, grad_output, input_size, mode, align_corners,
+  return autograd::run_linear(resize_backward_op(), keys, gradient, grad_output, input_size, mode, align_corners,
                               scale_factors, antialias, out_dtype, channels_last);
 }
 
@@ -231,10 +231,10 @@ Tensor interpolate_autocast(const Tensor& input, SymIntArrayRef output_size, std
   const bool is_half = input.scalar_type() == at::kHalf || input.scalar_type() == at::kBFloat16;
   const bool widens = input.is_cpu() ? mode == "area" && input.dim() == 5 : mode != "area" && mode != "inter-area";
   if (is_half && widens && !out_dtype && !resize_keeps_half) out_dtype = at::kFloat;
-  return forward_op().call(input, output_size, mode, align_corners, scale_factors, antialias, out_dtype);
+  return resize_op().call(input, output_size, mode, align_corners, scale_factors, antialias, out_dtype);
 }
 
-void register_kernels(torch::Library& m) {
+void register_resize_kernels(torch::Library& m) {
   m.impl("interpolate", TORCH_FN(interpolate));
   m.impl("interpolate_backward", TORCH_FN(interpolate_backward));
 }
@@ -243,13 +243,13 @@ void register_kernels(torch::Library& m) {
 
 Tensor dispatch_interpolate(const Tensor& input, SymIntArrayRef output_size, std::string_view mode, bool align_corners,
                             ScaleFactors scale_factors, bool antialias, std::optional<at::ScalarType> out_dtype) {
-  return forward_op().call(input, output_size, mode, align_corners, scale_factors, antialias, out_dtype);
+  return resize_op().call(input, output_size, mode, align_corners, scale_factors, antialias, out_dtype);
 }
 
 Tensor dispatch_interpolate_backward(const Tensor& grad_output, SymIntArrayRef input_size, std::string_view mode,
                                      bool align_corners, ScaleFactors scale_factors, at::ScalarType out_dtype) {
-  return backward_op().call(grad_output, input_size, mode, align_corners, scale_factors, false, out_dtype,
-                            std::nullopt);
+  return resize_backward_op().call(grad_output, input_size, mode, align_corners, scale_factors, false, out_dtype,
+                                   std::nullopt);
 }
 
 TORCH_LIBRARY_FRAGMENT(indexops, m) {
@@ -266,6 +266,6 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
   m.impl("interpolate", c10::DispatchKey::AutocastCPU, TORCH_FN(interpolate_autocast));
 }
 
-INDEXOPS_REGISTER_KERNELS(register_kernels)
+INDEXOPS_REGISTER_KERNELS(register_resize_kernels)
 
 }  // namespace indexops

@@ -20,7 +20,7 @@ Tensor interpolate_argmax(const Tensor& input, SymIntArrayRef size, std::string_
   return labels;
 }
 
-void register_kernels(torch::Library& m) { m.impl("interpolate_argmax", TORCH_FN(interpolate_argmax)); }
+void register_argmax_kernels(torch::Library& m) { m.impl("interpolate_argmax", TORCH_FN(interpolate_argmax)); }
 
 }  // namespace
 
@@ -31,6 +31,6 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
   m.impl("interpolate_argmax", c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
 }
 
-INDEXOPS_REGISTER_KERNELS(register_kernels)
+INDEXOPS_REGISTER_KERNELS(register_argmax_kernels)
 
 }  // namespace indexops

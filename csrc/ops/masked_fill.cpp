@@ -158,7 +158,7 @@ using autograd::needs_grad;
 using autograd::tangent_of;
 using autograd::Writes;
 
-const auto& backward_op() { return handle<masked_fill_backward>("indexops::masked_fill_backward"); }
+const auto& fill_backward_op() { return handle<masked_fill_backward>("indexops::masked_fill_backward"); }
 
 // The forms for a Scalar and for a Tensor value.
 const auto& fill_op(const at::Scalar&) { return handle<masked_fill>("indexops::masked_fill"); }
@@ -177,14 +177,15 @@ Tensor differentiable_value(const Tensor& input, const Tensor& value) {
 autograd::AttachHistory fill_history(const Tensor& input, const Tensor& mask, const Tensor& value, Writes writes) {
   if (!needs_grad(input) && !needs_grad(value)) return {};
   return autograd::prepare_history("MaskedFillBackward",
-                                   {{input, backward_op(), {false}}, {value, backward_op(), {true}}}, mask, {}, writes);
+                                   {{input, fill_backward_op(), {false}}, {value, fill_backward_op(), {true}}}, mask,
+                                   {}, writes);
 }
 
 // Undefined if neither the input nor the value has a tangent.
 Tensor fill_tangent(const Tensor& input, const Tensor& mask, const Tensor& value) {
   const Tensor& tangent = tangent_of(input);
   if (!value.defined() || !tangent_of(value).defined())
-    return tangent.defined() ? backward_op().call(tangent, mask, false) : Tensor();
+    return tangent.defined() ? fill_backward_op().call(tangent, mask, false) : Tensor();
   return fill_op(value).call(tangent.defined() ? tangent : at::zeros_like(autograd::primal_of(input)), mask,
                              tangent_of(value));
 }
@@ -212,12 +213,13 @@ Tensor& masked_fill_in_place_autograd(c10::DispatchKeySet keys, Tensor& input, c
 Tensor masked_fill_backward_autograd(c10::DispatchKeySet keys, const Tensor& grad_output, const Tensor& mask,
                                      bool for_value) {
   const auto gradient = [&] {
-    return autograd::prepare_history("MaskedFillBackwardBackward", {{grad_output, backward_op(), {for_value}}}, mask);
+    return autograd::prepare_history("MaskedFillBackwardBackward", {{grad_output, fill_backward_op(), {for_value}}},
+                                     mask);
   };
-  return autograd::run_linear(backward_op(), keys, gradient, grad_output, mask, for_value);
+  return autograd::run_linear(fill_backward_op(), keys, gradient, grad_output, mask, for_value);
 }
 
-void register_kernels(torch::Library& m) {
+void register_fill_kernels(torch::Library& m) {
   m.impl("masked_fill", TORCH_FN(masked_fill));
   m.impl("masked_fill.Tensor", TORCH_FN(masked_fill_tensor));
   m.impl("masked_fill_", TORCH_FN(masked_fill_));
@@ -242,6 +244,6 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
   autograd::register_in_place(m, "masked_fill_.Tensor");
 }
 
-INDEXOPS_REGISTER_KERNELS(register_kernels)
+INDEXOPS_REGISTER_KERNELS(register_fill_kernels)
 
 }  // namespace indexops

@@ -179,7 +179,7 @@ std::tuple<Tensor&, Tensor&> nonzero_bounded_out(const Tensor& input, SymInt max
   return {table, count};
 }
 
-void register_kernels(torch::Library& m) {
+void register_nonzero_kernels(torch::Library& m) {
   m.impl("nonzero_static", TORCH_FN(nonzero_static));
   m.impl("nonzero_static.out", TORCH_FN(nonzero_static_out));
   m.impl("nonzero_bounded", TORCH_FN(nonzero_bounded));
@@ -212,6 +212,6 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
   }
 }
 
-INDEXOPS_REGISTER_KERNELS(register_kernels)
+INDEXOPS_REGISTER_KERNELS(register_nonzero_kernels)
 
 }  // namespace indexops

@@ -102,7 +102,7 @@ Tensor permutation_autograd(c10::DispatchKeySet keys, const Tensor& input, int64
   return autograd::run_linear(op, keys, gradient, input, factor);
 }
 
-void register_kernels(torch::Library& m) {
+void register_shuffle_kernels(torch::Library& m) {
   m.impl("pixel_shuffle", TORCH_FN(pixel_shuffle));
   m.impl("pixel_unshuffle", TORCH_FN(pixel_unshuffle));
 }
@@ -116,6 +116,6 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
   m.impl("pixel_unshuffle", c10::DispatchKey::Autograd, TORCH_FN(permutation_autograd<false>));
 }
 
-INDEXOPS_REGISTER_KERNELS(register_kernels)
+INDEXOPS_REGISTER_KERNELS(register_shuffle_kernels)
 
 }  // namespace indexops

@@ -71,7 +71,7 @@ std::vector<Tensor> resize_images_each(at::TensorList images, SymIntArrayRef siz
   return results;
 }
 
-void register_kernels(torch::Library& m) {
+void register_image_kernels(torch::Library& m) {
   m.impl("resize_images", TORCH_FN(resize_images));
   m.impl("resize_images_each", TORCH_FN(resize_images_each));
 }
@@ -89,6 +89,6 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
     m.impl(name, c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
 }
 
-INDEXOPS_REGISTER_KERNELS(register_kernels)
+INDEXOPS_REGISTER_KERNELS(register_image_kernels)
 
 }  // namespace indexops

@@ -11,7 +11,7 @@ namespace indexops {
 namespace {
 
 template <Triangle Kept>
-constexpr const char* kName = Kept == Triangle::kUpper ? "triu" : "tril";
+constexpr const char* kTriangleName = Kept == Triangle::kUpper ? "triu" : "tril";
 
 void check_matrices(const char* op, const Tensor& input) {
   INDEXOPS_CHECK(input.dim() >= 2, op, ": input tensor must have at least 2 dimensions, got shape ", input.sym_sizes());
@@ -49,8 +49,8 @@ void write_triangle(const Tensor& output, const Tensor& input, const SymInt& dia
 
 template <Triangle Kept>
 Tensor triangle(const Tensor& input, SymInt diagonal) {
-  const ReportedCall reported(kName<Kept>, input);
-  check_matrices(kName<Kept>, input);
+  const ReportedCall reported(kTriangleName<Kept>, input);
+  check_matrices(kTriangleName<Kept>, input);
   Tensor output = allocate(input.sym_sizes(), input.scalar_type(), input.device());
   write_triangle<Kept>(output, input, diagonal);
   return output;
@@ -58,11 +58,11 @@ Tensor triangle(const Tensor& input, SymInt diagonal) {
 
 template <Triangle Kept>
 Tensor& triangle_(Tensor& input, SymInt diagonal) {
-  const ReportedCall reported(kName<Kept>, input);
-  check_matrices(kName<Kept>, input);
+  const ReportedCall reported(kTriangleName<Kept>, input);
+  check_matrices(kTriangleName<Kept>, input);
   if (!needs_kernel(input)) return input;
   // Not a refusal: the switch must not hand this call to PyTorch, which would corrupt the matrix.
-  TORCH_CHECK(!matrix_overlaps_itself(input), kName<Kept>,
+  TORCH_CHECK(!matrix_overlaps_itself(input), kTriangleName<Kept>,
               "_: expected a matrix whose elements do not share memory, got shape ", input.sizes(), " with strides ",
               input.strides(), ". Please clone() it first.");
   const ZeroRule zero(Kept, input, diagonal);
@@ -72,9 +72,9 @@ Tensor& triangle_(Tensor& input, SymInt diagonal) {
 
 template <Triangle Kept>
 Tensor& triangle_out(const Tensor& input, SymInt diagonal, Tensor& out) {
-  const ReportedCall reported(kName<Kept>, input);
-  check_matrices(kName<Kept>, input);
-  check_out(kName<Kept>, out, input.scalar_type(), input.device());
+  const ReportedCall reported(kTriangleName<Kept>, input);
+  check_matrices(kTriangleName<Kept>, input);
+  check_out(kTriangleName<Kept>, out, input.scalar_type(), input.device());
   if (out.is_same(input)) return triangle_<Kept>(out, diagonal);
   const Tensor source = out.is_alias_of(input) ? contiguous_copy(input) : input;
   resize_out(out, input.sym_sizes());
@@ -125,7 +125,7 @@ Tensor& triangle_in_place_autograd(c10::DispatchKeySet keys, Tensor& input, SymI
 
 template <Triangle Kept>
 void define_triangle(torch::Library& m) {
-  const std::string name = kName<Kept>;
+  const std::string name = kTriangleName<Kept>;
   define(m, name + "(Tensor input, SymInt diagonal=0) -> Tensor");
   define(m, name + "_(Tensor(a!) input, SymInt diagonal=0) -> Tensor(a!)");
   define(m, name + ".out(Tensor input, SymInt diagonal=0, *, Tensor(a!) out) -> Tensor(a!)");
@@ -135,7 +135,7 @@ void define_triangle(torch::Library& m) {
   autograd::register_out(m, (name + ".out").c_str());
 }
 
-void register_kernels(torch::Library& m) {
+void register_triangle_kernels(torch::Library& m) {
   m.impl("triu", TORCH_FN(triangle<Triangle::kUpper>));
   m.impl("tril", TORCH_FN(triangle<Triangle::kLower>));
   m.impl("triu_", TORCH_FN(triangle_<Triangle::kUpper>));
@@ -151,6 +151,6 @@ TORCH_LIBRARY_FRAGMENT(indexops, m) {
   define_triangle<Triangle::kLower>(m);
 }
 
-INDEXOPS_REGISTER_KERNELS(register_kernels)
+INDEXOPS_REGISTER_KERNELS(register_triangle_kernels)
 
 }  // namespace indexops

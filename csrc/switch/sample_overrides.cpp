@@ -85,8 +85,8 @@ template <int Rank>
 constexpr auto kBackward = [](auto&... arguments) { return take_backward(Rank, arguments...); };
 
 // Autocast would cast a half input to the float32 of its grid.
-Tensor forward_under_autocast(const Tensor& input, const Tensor& grid, int64_t mode, int64_t padding,
-                              bool align_corners) {
+Tensor sample_under_autocast(const Tensor& input, const Tensor& grid, int64_t mode, int64_t padding,
+                             bool align_corners) {
   if (input.scalar_type() != at::autocast::get_autocast_dtype(at::kCUDA) || grid.scalar_type() != at::kFloat ||
       !input.is_cuda() || !is_ordinary(input) || !is_ordinary(grid) || has_saved_tensor_hooks() ||
       !has_kernels_for(input.device()) ||
@@ -114,7 +114,7 @@ void override_sampling(Overrides& overrides) {
       [](const Tensor& input, const Tensor& grid, const Tensor& grad_output) {
         return take_backward(2, grad_output, input, grid, 0, 0, true, {true, true});
       });
-  overrides.add_at_cuda_autocast<aten::grid_sampler>(&forward_under_autocast);
+  overrides.add_at_cuda_autocast<aten::grid_sampler>(&sample_under_autocast);
 }
 
 }  // namespace indexops

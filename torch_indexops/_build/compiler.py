@@ -10,6 +10,7 @@ import platform
 import shlex
 import subprocess
 import sysconfig
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -32,6 +33,21 @@ def _compiles(source: Path) -> bool:
 def usable_sources(config: BuildConfig) -> list[Path]:
     keeps_all = config.is_tested_pytorch or _compiles(_OPTIONAL_SOURCE)
     return [source for source in config.sources if keeps_all or source != _OPTIONAL_SOURCE]
+
+
+def _bundled(sources: list[Path], directory: Path) -> list[Path]:
+    """One file for each folder that includes PyTorch's headers, since parsing those is most of a source's time."""
+    folders: dict[Path, list[Path]] = defaultdict(list)
+    separate = []
+    for source in sources:
+        is_bundled = source.parent != SOURCE_ROOT and not source.is_relative_to(SOURCE_ROOT / "kernels")
+        (folders[source.parent] if is_bundled and source != _OPTIONAL_SOURCE else separate).append(source)
+    bundles = {directory / f"all_{folder.name}.cpp": members for folder, members in folders.items()}
+    for bundle, members in bundles.items():
+        text = "".join(f'#include "{member.relative_to(SOURCE_ROOT)}"\n' for member in members)
+        if not bundle.exists() or bundle.read_text() != text:  # or ninja would compile it again
+            bundle.write_text(text)
+    return [*bundles, *separate]
 
 
 def prepare_toolkit(config: BuildConfig, build_directory: Path) -> list[str]:
@@ -59,7 +75,7 @@ def compile_extension(config: BuildConfig, build_directory: Path) -> None:
     link_flags = prepare_toolkit(config, build_directory)
     cpp_extension.load(
         "_C",
-        [str(path) for path in usable_sources(config)],
+        [str(path) for path in _bundled(usable_sources(config), build_directory)],
         extra_cflags=config.cxx_flags,
         extra_cuda_cflags=config.nvcc_flags,
         extra_ldflags=link_flags,

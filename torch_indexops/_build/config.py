@@ -59,6 +59,7 @@ class BuildConfig:
     @property
     def cxx_flags(self) -> list[str]:
         flags = ["-O2", "-g0", "-DNDEBUG", "-ftree-vectorize", "-fno-trapping-math", "-fopenmp", "-Wno-psabi"]
+        flags.append("-DAT_PER_OPERATOR_HEADERS")  # or some of ATen's headers would include every op
         return [*flags, "-fvisibility=hidden", *(["-DINDEXOPS_WITH_CUDA"] if self.architectures else [])]
 
     @property

@@ -15,7 +15,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t kMaxRows = 10'000;  // a program may bring a new shape with every call
+constexpr size_t kMaxReportRows = 10'000;  // a program may bring a new shape with every call
 
 struct GpuInterval {
   c10::Event start{c10::kCUDA, c10::EventFlag::BACKEND_DEFAULT}, end{c10::kCUDA, c10::EventFlag::BACKEND_DEFAULT};
@@ -25,7 +25,7 @@ class Report {
  public:
   void add(ReportRow call, std::optional<GpuInterval> interval = {}) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    if (rows_.size() >= kMaxRows && !rows_.count({call.op, call.shape, call.reason})) call.shape = "others";
+    if (rows_.size() >= kMaxReportRows && !rows_.count({call.op, call.shape, call.reason})) call.shape = "others";
     ReportRow& row = rows_.try_emplace({call.op, call.shape, call.reason}, ReportRow{call.op, call.shape, call.reason})
                          .first->second;
     ++row.calls;

@@ -6,20 +6,19 @@
 namespace indexops {
 namespace {
 
-using images::Filter;
 using images::kMaxSide;
 
 constexpr const char* kExpected = "resize_images: expected ";
 constexpr std::pair<int64_t, int64_t> kNewestPillow{13, 0};
 
-Filter filter_of(std::string_view mode) {
-  if (mode == "bilinear") return Filter::kLinear;
-  if (mode == "bicubic") return Filter::kCubic;
-  if (mode == "lanczos") return Filter::kLanczos;
-  if (mode == "nearest") return Filter::kNearest;
+images::Filter filter_of(std::string_view mode) {
+  if (mode == "bilinear") return images::Filter::kLinear;
+  if (mode == "bicubic") return images::Filter::kCubic;
+  if (mode == "lanczos") return images::Filter::kLanczos;
+  if (mode == "nearest") return images::Filter::kNearest;
   INDEXOPS_CHECK_VALUE(mode == "box", kExpected, "mode 'bilinear', 'bicubic', 'lanczos', 'nearest' or 'box', got '",
                        mode, "'");
-  return Filter::kBox;
+  return images::Filter::kBox;
 }
 
 // A value that is still a symbol is checked when the op runs, which spares the compiler a guard.
@@ -147,8 +146,12 @@ images::Image ImageList::describe(int64_t index, const Tensor& result) const {
   const Size from = source_size(index), to = resized_size(index);
   const auto axis = [&](int which, bool flips) {
     const int source = from[which].expect_int(), resized = to[which].expect_int(), size = result.size(which - 2);
-    return images::Axis{
-        source == resized ? Filter::kNearest : filter_, source, resized, crop_origin(resized, size), size, flips};
+    return images::Axis{source == resized ? images::Filter::kNearest : filter_,
+                        source,
+                        resized,
+                        crop_origin(resized, size),
+                        size,
+                        flips};
   };
   const Tensor& source = tensor(index);
   images::Image image{{source.const_data_ptr<uint8_t>() + offset_in(source),
