@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <numeric>
 #include <vector>
 
 #include "kernels/common/cpu.h"
@@ -42,8 +43,13 @@ class HostBitmap {
     const int words = std::min<int64_t>(kChunkWords, words_ - chunk * kChunkWords);
     int count = 0;
     for (int word = 0; word < words; ++word) {
-      for (uint64_t bits = bitmap_[chunk * kChunkWords + word]; bits; bits &= bits - 1)
-        offsets[count++] = word * kWordBits + __builtin_ctzll(bits);
+      uint64_t bits = bitmap_[chunk * kChunkWords + word];
+      if (~bits == 0) {
+        std::iota(offsets + count, offsets + count + kWordBits, static_cast<uint16_t>(word * kWordBits));
+        count += kWordBits;
+        continue;
+      }
+      for (; bits; bits &= bits - 1) offsets[count++] = word * kWordBits + __builtin_ctzll(bits);
     }
     return count;
   }

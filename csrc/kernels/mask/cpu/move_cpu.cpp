@@ -42,6 +42,9 @@ void move_rows(const Move& move, const Side& spread, HitList hits, int64_t begin
             : copy_range<Word>(spread, position, move.packed, first + word, count);
   };
   int64_t hit = begin / row_words;
+  const int64_t last_hit = (end - 1) / row_words;
+  if (hits.offsets[last_hit] - hits.offsets[hit] == last_hit - hit)  // no gaps, as in most of a padding mask
+    return move_range((hits.base + hits.offsets[hit] - hit) * row_words + begin, begin, end - begin);
   const auto move_row = [&] {
     const int64_t start = std::max(begin, hit * row_words);
     move_range((hits.base + hits.offsets[hit] - hit) * row_words + start, start,
