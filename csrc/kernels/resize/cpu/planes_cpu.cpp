@@ -141,8 +141,11 @@ class PlaneResampler {
 
 bool has_small_planes(const Problem& problem) {
   const Sizes source = sizes_of(problem, &AxisMap::source_size), target = sizes_of(problem, &AxisMap::target_size);
+  const int64_t pixel = problem.has_channels_inside(problem.shrinks() ? problem.source : problem.target)
+                            ? problem.channels
+                            : problem.pixel_channels();
   return problem.batch * problem.channels >= kVectorLanes / 2 &&
-         std::max(source[kWidth], target[kWidth]) * problem.pixel_channels() <= kMaxRowElements &&
+         std::max(source[kWidth], target[kWidth]) * pixel <= kMaxRowElements &&
          std::max(pixels_of(source), pixels_of(target)) <= kMaxPixels;
 }
 

@@ -227,6 +227,9 @@ class TileResampler {
     const int64_t offset = offset_of(target, slab, slice_of(slab), row, columns.first);
     with_type(target, [&](auto* data) {
       using T = std::remove_pointer_t<decltype(data)>;
+      if constexpr (std::is_same_v<T, c10::Half> && std::is_same_v<Sum, float>) {
+        if (shape.is_flat()) return cpu::convert(sums, data + offset, shape.channels);
+      }
       shape.for_each([sums, start = data + offset](int64_t i, int64_t at) { start[at] = cpu::narrow<T>(sums[i]); });
     });
   }

@@ -1,6 +1,7 @@
 // The inner loops of the CPU resize, each over one row or one group of rows.
 #pragma once
 
+#include "kernels/common/half_rows.h"
 #include "kernels/common/shuffle.h"
 #include "kernels/resize/taps/host_cache.h"
 
@@ -34,6 +35,8 @@ struct RowShape {
     }
   }
 
+  bool is_flat() const { return pixels == 1 && channel_stride == 1; }
+
   // Calls visit(index in the row, offset in the tensor).
   template <class Visitor>
   void for_each(Visitor visit) const {
@@ -54,6 +57,22 @@ struct RowShape {
 template <class Sum, class T, class Real>
 void add_rows(Sum* sums, bool overwrite, const T* row, int64_t row_stride, const RowShape& shape, const Real* weights,
               int count, Sum scale) {
+  if constexpr (std::is_same_v<T, c10::Half>) {
+    constexpr int kMinConverted = 16, kMaxConverted = 512;
+    if (shape.is_flat() && shape.channels >= kMinConverted) {
+      float converted[2][kMaxConverted];
+      for (int64_t first = 0; first < shape.channels; first += kMaxConverted) {
+        const int length = std::min<int64_t>(kMaxConverted, shape.channels - first);
+        for (int tap = 0; tap < count; tap += 2) {
+          const int rows = std::min(2, count - tap);
+          for (int i = 0; i < rows; ++i) cpu::convert(row + (tap + i) * row_stride + first, converted[i], length);
+          add_rows(sums + first, overwrite && tap == 0, converted[0], kMaxConverted, RowShape(1, length, 0, 1),
+                   weights + tap, rows, scale);
+        }
+      }
+      return;
+    }
+  }
   for (int tap = 0; tap < count; tap += 2, row += 2 * row_stride, overwrite = false) {
     const auto pass = [&](auto term) {
       if (overwrite) return shape.for_each([=](int64_t i, int64_t at) { sums[i] = term(at); });
