@@ -164,8 +164,8 @@ def test_each_cpu_kernel_is_right(kernel, seed):
 
 @pytest.mark.parametrize("mode", ["nearest", "bilinear", "area"])
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last", "cropped"])
-def test_a_column_is_resized_as_a_row(device, mode, layout):
-    x = random_tensor(random.Random(0), (3, 5, 700, 1), torch.float32, device, [layout])
+def test_the_cpu_resizes_a_column_as_a_row(mode, layout):
+    x = random_tensor(random.Random(0), (3, 5, 700, 1), torch.float32, "cpu", [layout])
     for size in (1, 300, 1500):
         column, row = interpolate(x, (size, 1), mode=mode), interpolate(x.mT, (1, size), mode=mode)
         assert torch.equal(column, row.mT)

@@ -82,8 +82,7 @@ void add_general_sums(std::vector<Step>& steps, Problem problem, const Machine& 
 
 }  // namespace
 
-std::vector<Step> plan_resize(const Problem& given, const DeviceInfo& device, const PlannerSettings& settings) {
-  const Problem problem = given.with_absent_axes_first();
+std::vector<Step> plan_resize(const Problem& problem, const DeviceInfo& device, const PlannerSettings& settings) {
   const Machine machine{device, settings.tuning};
   std::vector<Step> steps;
   if (add_specialised<SignalPlan>(steps, problem, machine, settings) ||
