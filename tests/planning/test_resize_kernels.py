@@ -170,3 +170,11 @@ def test_the_cpu_resizes_a_column_as_a_row(mode, layout):
         column, row = interpolate(x, (size, 1), mode=mode), interpolate(x.mT, (1, size), mode=mode)
         assert torch.equal(column, row.mT)
         assert_near(column, reference.interpolate(x, size=(size, 1), mode=mode))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_rgb_of_rgba_gives_the_bits_of_its_clone(dtype):
+    x = torch.randn(2, 200, 300, 4).to(dtype).permute(0, 3, 1, 2)
+    for view in (x[:, :3], x.contiguous()[..., ::2]):
+        for size in [(140, 110), (333, 400)]:
+            assert_identical(*(interpolate(t, size, mode="bilinear") for t in (view, view.clone())))

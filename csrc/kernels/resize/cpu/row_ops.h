@@ -57,22 +57,6 @@ struct RowShape {
 template <class Sum, class T, class Real>
 void add_rows(Sum* sums, bool overwrite, const T* row, int64_t row_stride, const RowShape& shape, const Real* weights,
               int count, Sum scale) {
-  if constexpr (std::is_same_v<T, c10::Half>) {
-    constexpr int kMinConverted = 16, kMaxConverted = 512;
-    if (shape.is_flat() && shape.channels >= kMinConverted) {
-      float converted[2][kMaxConverted];
-      for (int64_t first = 0; first < shape.channels; first += kMaxConverted) {
-        const int length = std::min<int64_t>(kMaxConverted, shape.channels - first);
-        for (int tap = 0; tap < count; tap += 2) {
-          const int rows = std::min(2, count - tap);
-          for (int i = 0; i < rows; ++i) cpu::convert(row + (tap + i) * row_stride + first, converted[i], length);
-          add_rows(sums + first, overwrite && tap == 0, converted[0], kMaxConverted, RowShape(1, length, 0, 1),
-                   weights + tap, rows, scale);
-        }
-      }
-      return;
-    }
-  }
   for (int tap = 0; tap < count; tap += 2, row += 2 * row_stride, overwrite = false) {
     const auto pass = [&](auto term) {
       if (overwrite) return shape.for_each([=](int64_t i, int64_t at) { sums[i] = term(at); });
@@ -81,6 +65,31 @@ void add_rows(Sum* sums, bool overwrite, const T* row, int64_t row_stride, const
     const Sum first = scale * weights[tap], second = scale * weights[tap + 1];
     if (tap + 1 == count) return pass([=](int64_t at) { return first * Sum(row[at]); });
     pass([=](int64_t at) { return first * Sum(row[at]) + second * Sum(row[at + row_stride]); });
+  }
+}
+
+// float16 is converted first, in hardware where a row has no gaps. All layouts then share one loop, since the compiler
+// may fuse the products of two loops differently.
+template <class Sum, class Real>
+void add_rows(Sum* sums, bool overwrite, const c10::Half* row, int64_t row_stride, const RowShape& shape,
+              const Real* weights, int count, Sum scale) {
+  constexpr int kMaxConverted = 512;
+  float converted[2][kMaxConverted];
+  const auto convert = [&](const c10::Half* from, float* to, int64_t first, int length) {
+    if (shape.is_flat()) return cpu::convert(from + first, to, length);
+    for (int64_t i = 0, pixel = first / shape.channels, channel = first % shape.channels; i < length; ++i) {
+      to[i] = from[pixel * shape.pixel_stride + channel * shape.channel_stride];
+      if (++channel == shape.channels) channel = 0, ++pixel;
+    }
+  };
+  for (int64_t first = 0, total = shape.pixels * shape.channels; first < total; first += kMaxConverted) {
+    const int length = std::min<int64_t>(kMaxConverted, total - first);
+    for (int tap = 0; tap < count; tap += 2) {
+      const int rows = std::min(2, count - tap);
+      for (int i = 0; i < rows; ++i) convert(row + (tap + i) * row_stride, converted[i], first, length);
+      add_rows(sums + first, overwrite && tap == 0, converted[0], kMaxConverted, RowShape(1, length, 0, 1),
+               weights + tap, rows, scale);
+    }
   }
 }
 
