@@ -61,7 +61,6 @@ Tensor deliver(const Tensor& out, const Tensor& source, c10::function_ref<Tensor
 // Of a forward pass whose result would be the same. On longer axes our coordinates are the more exact ones.
 bool is_quicker_in_pytorch(Mode mode, const Tensor& input, SymIntArrayRef symbolic_size) {
   constexpr int64_t kMinElements = 1 << 14, kMaxAxis = 1 << 16, kFewRows = 16, kTinyPlane = 16, kManyChannels = 8;
-  constexpr int64_t kSparseShrink = 32;
   const at::IntArrayRef size = c10::asIntArrayRefUnchecked(symbolic_size);
   if (!input.is_cpu() || !input.is_floating_point() || mode.antialias || input.numel() < kMinElements ||
       *std::max_element(size.begin(), size.end()) > kMaxAxis ||
@@ -71,11 +70,8 @@ bool is_quicker_in_pytorch(Mode mode, const Tensor& input, SymIntArrayRef symbol
   if (mode.is_nearest())
     return is_signal ? input.size(0) * input.size(1) <= kFewRows
                      : has_wide_pixels && c10::multiply_integers(size) <= kTinyPlane;
-  // We load whole rows, of which a strong shrink uses little.
-  const bool is_linear = mode.name == "linear" || mode.name == "bilinear" || mode.name == "trilinear";
-  const bool skips_most = input.size(-1) <= kTinyPlane &&
-                          input.numel() > kSparseShrink * input.size(0) * input.size(1) * c10::multiply_integers(size);
-  return is_linear && (is_signal || has_wide_pixels || skips_most) && input.size(-1) > 2 * size.back();
+  // We load whole rows, of which a strong shrink uses little. In other dtypes and ranks, PyTorch rounds otherwise.
+  return mode.name == "linear" && input.scalar_type() == at::kFloat && input.size(-1) > 2 * size.back();
 }
 
 Tensor forward(Mode mode, const Tensor& input, SymIntArrayRef size, const Options& options) {

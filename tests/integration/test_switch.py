@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import CALLS_PER_SEED, assert_identical, assert_same_layout, gradient_of, random_tensor
+from helpers import CALLS_PER_SEED, assert_identical, assert_near, assert_same_layout, gradient_of, random_tensor
 from resize_calls import BAD_CALLS, random_call
 from torch import nn
 from torch.nn.functional import interpolate as imported_early
@@ -304,3 +304,18 @@ def test_an_exported_program_compiles_with_our_backward(device, fresh_compiler):
         y = torch.compile(torch.export.export(module, (x,)).module())(x)
         assert ops.explain(y.backward, y.detach()).kernels
     assert_close(x.grad, gradient_of(module, x, y.detach()))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [((1, 8, 40001), (5000,)), ((1, 64, 100, 100), (33, 33)), ((3, 17, 33, 3, 8), (66, 17, 1))],
+    ids=str,
+)
+def test_a_strong_shrink_on_the_cpu_keeps_our_guarantees(shape, size, dtype):
+    """Whichever kernel the switch gives the forward pass."""
+    mode = ["linear", "bilinear", "trilinear"][len(size) - 1]
+    x = torch.randn(shape, dtype=dtype).movedim(1, -1).contiguous().movedim(-1, 1)
+    with ops.enabled():
+        assert F.interpolate(torch.ones_like(x), size, mode=mode).eq(1).all()
+        assert_near(F.interpolate(x, size, mode=mode), ops.interpolate(x, size, mode=mode))
