@@ -6,6 +6,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -68,6 +69,14 @@ def copy_bytes_per_us(device: torch.device) -> float:
     return 2 * source.nbytes / wall_time([lambda: target.copy_(source)], device, batch_us=20_000)
 
 
+def _expected(case: Case, x: Tensor, *others: Tensor) -> Tensor:
+    """PyTorch 2.11 misreads the rows of an antialiased result that is one pixel wide on the CPU."""
+    size = case.args.get("size")
+    if x.is_cpu and case.args.get("antialias") and isinstance(size, list) and size[-1] == 1:
+        return replace(case, args=case.args | {"size": size[::-1]}).eager()(x.mT).mT
+    return case.eager()(x, *others)
+
+
 def check(case: Case, inputs: tuple[Tensor, ...]) -> None:
     """Against eager PyTorch, in float32 where its half-precision sums are not to be trusted."""
     x, *others = inputs
@@ -76,7 +85,7 @@ def check(case: Case, inputs: tuple[Tensor, ...]) -> None:
     sums = case.op.startswith("interpolate")
     mine = x.detach().clone() if case.op.endswith("_") else x
     theirs = (x.float() if sums and x.dtype.itemsize == 2 else x).detach().clone().requires_grad_(case.backward)
-    results = [(case.ours()(mine, *others), case.eager()(theirs, *others))]
+    results = [(case.ours()(mine, *others), _expected(case, theirs, *others))]
     if case.backward:
         (actual, expected), grad = results[0], torch.rand_like(results[0][0]) + 0.5
         (actual_grad,) = torch.autograd.grad(actual, mine, grad)
