@@ -38,7 +38,7 @@ def usable_sources(config: BuildConfig) -> list[Path]:
 def _bundled(sources: list[Path], directory: Path) -> list[Path]:
     """One file for each folder that includes PyTorch's headers, since parsing those is most of a source's time."""
     folders: dict[Path, list[Path]] = defaultdict(list)
-    separate = []
+    separate: list[Path] = []
     for source in sources:
         is_bundled = source.parent != SOURCE_ROOT and not source.is_relative_to(SOURCE_ROOT / "kernels")
         (folders[source.parent] if is_bundled and source != _OPTIONAL_SOURCE else separate).append(source)
