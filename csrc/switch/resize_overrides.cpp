@@ -2,6 +2,7 @@
 #include <c10/util/accumulate.h>
 
 #include "ops/ops.h"
+#include "ops/support/resize_args.h"
 #include "switch/switch.h"
 #include "torch_private/aten_ops.h"
 #include "torch_private/node.h"
@@ -60,11 +61,11 @@ Tensor deliver(const Tensor& out, const Tensor& source, c10::function_ref<Tensor
 
 // Of a forward pass whose result would be the same. On longer axes our coordinates are the more exact ones.
 bool is_quicker_in_pytorch(Mode mode, const Tensor& input, SymIntArrayRef symbolic_size) {
-  constexpr int64_t kMinElements = 1 << 14, kMaxAxis = 1 << 16, kFewRows = 16, kTinyPlane = 16, kManyChannels = 8;
+  constexpr int64_t kMinElements = 1 << 14, kFewRows = 16, kTinyPlane = 16, kManyChannels = 8;
   const at::IntArrayRef size = c10::asIntArrayRefUnchecked(symbolic_size);
   if (!input.is_cpu() || !input.is_floating_point() || mode.antialias || input.numel() < kMinElements ||
-      *std::max_element(size.begin(), size.end()) > kMaxAxis ||
-      *std::max_element(input.sizes().begin() + 2, input.sizes().end()) > kMaxAxis)
+      *std::max_element(size.begin(), size.end()) > kMaxFloatAxisSize ||
+      *std::max_element(input.sizes().begin() + 2, input.sizes().end()) > kMaxFloatAxisSize)
     return false;
   const bool is_signal = input.dim() == 3, has_wide_pixels = input.stride(1) == 1 && input.size(1) >= kManyChannels;
   if (mode.is_nearest())

@@ -10,9 +10,6 @@ using resize::Rounding;
 constexpr std::pair<Variant, std::string_view> kSuffixes[] = {
     {Variant::kChannelsLast, ":channels-last"}, {Variant::kPlanar, ":planar"}, {Variant::kDecomposed, ":decomposed"}};
 
-// On longer axes, PyTorch's float32 coordinates are off by a good part of a sample.
-constexpr int64_t kMaxFloatAxisSize = 1 << 16;
-
 // PyTorch's channels-last CPU kernel takes pixels of this many channels, and images up to this height + width.
 constexpr int64_t kMinChannelsLastChannels = 4, kMaxSmallImageSides = 128;
 

@@ -8,6 +8,9 @@ namespace indexops {
 
 using ScaleFactors = std::optional<at::ArrayRef<double>>;
 
+// On longer axes, PyTorch's float32 coordinates are off by a good part of a sample.
+constexpr int64_t kMaxFloatAxisSize = 1 << 16;
+
 struct ResizeMode {
   std::string_view name;
   resize::Filter filter;
