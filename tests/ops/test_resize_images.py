@@ -7,7 +7,16 @@ import numpy
 import pillow_reference
 import pytest
 import torch
-from helpers import CALLS_PER_SEED, FLOATS, SEEDS, assert_identical, log_uniform, poison_next_result, random_tensor
+from helpers import (
+    CALLS_PER_SEED,
+    FLOATS,
+    SEEDS,
+    assert_identical,
+    assert_same_layout,
+    log_uniform,
+    poison_next_result,
+    random_tensor,
+)
 from PIL import Image
 from pillow_reference import MODES
 from torch.testing import assert_close
@@ -250,6 +259,23 @@ def test_boxes_and_flips_stay_inputs_of_an_exported_program(device, fresh_compil
     images, boxes, flips = photos(device, 2), torch.tensor([[1, 2, 9, 8], [0, 0, 30, 7]]), torch.tensor([True, False])
     program = torch.export.export(Augment(), (images, boxes, flips))
     assert_identical(program.module()(images, boxes + 2, ~flips), Augment()(images, boxes + 2, ~flips))
+
+
+def test_a_package_made_ahead_of_time_keeps_out_dtype(device, fresh_compiler, tmp_path):
+    class Preprocess(torch.nn.Module):
+        def forward(self, frames):
+            return [
+                *(evaluation_batch(frames, out_dtype=dtype, channels_last=True) for dtype in FLOATS),
+                *(ops.resize_images(frames, (4, 5), out_dtype=dtype) for dtype in (torch.uint8, torch.bfloat16)),
+                *evaluation_batch(frames, size=[(4, 5), (6, 3)], center_crop=None, out_dtype=torch.float64),
+            ]
+
+    frames = noise(2, 3, 40, 50, device=device)
+    program = torch.export.export(Preprocess(), (frames,))
+    path = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "model.pt2"))
+    for actual, expected in zip(torch._inductor.aoti_load_package(path)(frames), Preprocess()(frames), strict=True):
+        assert_same_layout(actual, expected)
+        assert_close(actual, expected, atol=1e-12, rtol=0)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
