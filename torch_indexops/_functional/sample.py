@@ -26,11 +26,24 @@ def deformable_attention_in_pytorch(
     return torch.cat(parts, 3).sum(3).reshape(batch, heads * value.shape[3], queries).transpose(1, 2).contiguous()
 
 
+def _in_one_dtype(*tensors: Tensor) -> Sequence[Tensor]:
+    """F.grid_sample refuses the mixtures that our ops take."""
+    dtypes = {tensor.dtype for tensor in tensors}
+    return tensors if len(dtypes) == 1 or torch.float64 in dtypes else [tensor.float() for tensor in tensors]
+
+
+def _sample_namesake(input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
+    input, grid = _in_one_dtype(input, grid)
+    return F.grid_sample(input, grid, mode, padding_mode, align_corners)
+
+
 def _attention_namesake(value: Tensor, sides: Sequence[int], locations: Tensor, weights: Tensor) -> Tensor:
-    return deformable_attention_in_pytorch(value, list(zip(sides[::2], sides[1::2], strict=True)), locations, weights)
+    pixels, locations, weights = _in_one_dtype(value, locations, weights)
+    shapes = list(zip(sides[::2], sides[1::2], strict=True))
+    return deformable_attention_in_pytorch(pixels, shapes, locations, weights).type_as(value)
 
 
-_grid_sample = entry("grid_sample", namesake=F.grid_sample)
+_grid_sample = entry("grid_sample", namesake=_sample_namesake)
 _deformable_attention = entry("deformable_attention", namesake=_attention_namesake)
 
 
@@ -63,8 +76,6 @@ def deformable_attention(
         for shape in shapes
     ):
         raise TypeError(f"deformable_attention: expected spatial_shapes to hold pairs of integers, got {shapes!r}")
-    if torch.jit.is_tracing():  # whose sizes are tensors, which it cannot pass to a custom op
-        return deformable_attention_in_pytorch(value, shapes, sampling_locations, attention_weights)
-    return _deformable_attention(
-        value, [side for shape in shapes for side in shape], sampling_locations, attention_weights
-    )
+    # The sizes in a trace are tensors, which it cannot pass to a custom op.
+    attend = _attention_namesake if torch.jit.is_tracing() else _deformable_attention
+    return attend(value, [side for shape in shapes for side in shape], sampling_locations, attention_weights)
