@@ -89,6 +89,7 @@ def test_the_counter_may_lie_beside_the_table_but_not_in_it(device, turned):
     [
         (lambda x: ops.interpolate(x, 3, mode=2), "mode to be a str"),
         (lambda x: ops.interpolate(x, 3, out_dtype=6), "out_dtype to be a dtype"),
+        (lambda x: ops.interpolate_cross_entropy(x, longs(x, 2, 9, 5), weight=[1] * 4), "weight to be a tensor"),
         (lambda x: ops.nonzero_bounded(x, 3, dtype="int32"), "dtype to be a dtype"),
         (lambda x: ops.nonzero_bounded(x, 3, out=(longs(x, 3, 4),)), "a table and a counter"),
     ],

@@ -40,7 +40,8 @@ def _checked(op: str, name: str, kind: str, value: Any) -> Any:
     """Raises what PyTorch's argument parser would; torch.ops reports every mismatch as a RuntimeError."""
     if isinstance(value, torch.fx.Proxy):
         return value
-    if kind == "Tensor" and not torch.overrides.is_tensor_like(value):
+    wants_tensor = kind == "Tensor" or (kind == "Optional[Tensor]" and value is not None)
+    if wants_tensor and not torch.overrides.is_tensor_like(value):
         raise TypeError(f"{op}: expected {name} to be a tensor, got {type(value).__name__}")
     if kind in _PLAIN_TYPES and not isinstance(value, _PLAIN_TYPES[kind]):
         raise TypeError(f"{op}: expected {name} to be a {kind}, got {value!r}")
