@@ -93,12 +93,18 @@ def test_explain(device):
     assert (blend.accumulator, blend.bit_exact, len(blend.kernels)) == (torch.float32, False, 1)
     assert "sums in torch.float32" in str(blend)
     assert ops.explain(ops.interpolate, x.double(), 9, mode="area").accumulator == torch.float64
-    before = x.clone()
-    fill = ops.explain(ops.triu_, x)
+    fill = ops.explain(ops.triu, x)
     assert (fill.accumulator, fill.bit_exact, fill.workspace_bytes) == (None, True, 0)
-    assert torch.equal(x, before)
     assert ops.explain(ops.nonzero, x).workspace_bytes >= x.numel() / 8
     assert ops.explain(torch.triu, x).kernels == ()
+
+
+@pytest.mark.parametrize("name", [name for name in ops.__all__ if name.endswith("_")])
+def test_explain_leaves_the_input_of_an_in_place_function_alone(name):
+    x, mask = torch.ones(3, 3), torch.eye(3, dtype=torch.bool)
+    arguments = {"masked_fill_": (mask, 0), "masked_scatter_": (mask, torch.zeros(3))}.get(name, ())
+    assert ops.explain(getattr(ops, name), x, *arguments).kernels
+    assert x.eq(1).all()
 
 
 def test_explain_shows_the_price_of_misalignment(cuda):

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .._build.loader import extension
+from .._functional.boolean_indexing import masked_scatter_
 from .._functional.copy import masked_fill_, tril_, triu_
 
 _one_at_a_time = threading.Lock()
@@ -43,7 +44,7 @@ def explain(fn: Callable[..., object], *args: Any, **kwargs: Any) -> Explanation
 
     If ``fn`` is one of our in-place functions, it runs on a copy of its input.
     """
-    if fn in (masked_fill_, triu_, tril_):
+    if fn in (masked_fill_, masked_scatter_, triu_, tril_):
         x = args[0] if args else kwargs.pop("input")
         args = (x.new_empty(0).set_(x.untyped_storage().clone(), x.storage_offset(), x.shape, x.stride()), *args[1:])
     with _one_at_a_time:
