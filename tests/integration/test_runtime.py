@@ -24,14 +24,15 @@ def labels_for(x):
 
 
 def ours_with_waits(x):
-    """Every op, including the two that wait for the GPU."""
-    return [*all_ours(x), ops.nonzero(x > 0), ops.interpolate_cross_entropy(x, labels_for(x))]
+    """The shared calls, the fused loss, and the three ops that wait for the GPU."""
+    waiting = [ops.nonzero(x > 0), ops.masked_select(x, x > 0), ops.compress(x, x[..., 0] > 0)]
+    return [*all_ours(x), ops.interpolate_cross_entropy(x, labels_for(x)), *waiting]
 
 
 def pytorch_with_waits(x):
     labels = labels_for(x)
     loss = F.cross_entropy(F.interpolate(x, labels.shape[1:], mode="bilinear"), labels)
-    return [*all_pytorch(x), torch.nonzero(x > 0), loss]
+    return [*all_pytorch(x), loss, torch.nonzero(x > 0), x.masked_select(x > 0), x[x[..., 0] > 0]]
 
 
 def test_inference_mode(device):
