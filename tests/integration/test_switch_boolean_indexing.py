@@ -6,7 +6,7 @@ import warnings
 import pytest
 import torch
 from helpers import CALLS_PER_SEED, DTYPES, LAYOUTS, SEEDS, assert_identical, random_shape, random_tensor
-from masks import broadcast_mask, leading_mask, without_waiting
+from masks import broadcast_mask, leading_mask
 from torch.utils.checkpoint import checkpoint
 
 import torch_indexops as ops
@@ -101,10 +101,10 @@ def test_both_directions_are_routed(device, name):
 
 
 @pytest.mark.parametrize("name", ROUTED)
-def test_no_backward_waits(cuda, name):
+def test_no_backward_waits(cuda, name, forbid_sync):
     with ops.enabled():
         loss = ROUTED[name](*small_call(cuda)).sum()
-        with without_waiting(), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        with forbid_sync(), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
             loss.backward()
     assert not [event.name for event in profile.events() if event.name in ("aten::nonzero", "aten::_index_put_impl_")]
 

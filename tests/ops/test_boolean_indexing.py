@@ -21,7 +21,7 @@ from helpers import (
     random_tensor,
     random_values,
 )
-from masks import broadcast_mask, leading_mask, random_mask, without_waiting
+from masks import broadcast_mask, leading_mask, random_mask
 
 import torch_indexops as ops
 
@@ -163,10 +163,10 @@ def test_vmap_over_masks(device):
         torch.vmap(ops.compress)(x, masks)
 
 
-def test_only_a_result_of_unknown_size_waits(cuda):
+def test_only_a_result_of_unknown_size_waits(cuda, forbid_sync):
     x, mask = torch.randn(500, 7, device=cuda, requires_grad=True), torch.rand(500, device=cuda) < 0.5
     results = [ops.compress(x, mask), ops.masked_select(x, mask[:, None])]
-    with without_waiting():
+    with forbid_sync():
         results += [ops.compress_bounded(x, mask, 300)[0], ops.masked_scatter_(x * 0, mask[:, None], results[0])]
         sum(result.sum() for result in results).backward()
     assert_identical(x.grad, 4.0 * mask[:, None].expand_as(x))

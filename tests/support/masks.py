@@ -1,6 +1,5 @@
 """Random masks for the tests of boolean indexing."""
 
-import contextlib
 import math
 
 import torch
@@ -24,12 +23,3 @@ def broadcast_mask(rng, shape, device):
 
 def leading_mask(rng, shape, device):
     return random_mask(rng, shape[: rng.randint(rng.random() < 0.9 and len(shape) > 0, len(shape))], device)
-
-
-@contextlib.contextmanager
-def without_waiting():
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
