@@ -1,1 +1,1 @@
-"""Benchmarks of single ops (benchmarks.ops) and of whole models (benchmarks.models)."""
+"""The measurements in docs/performance.md, which gives the command for each."""

@@ -107,10 +107,7 @@ def main() -> None:
     # Once the profiler has run in a process, launches stay slower there, so it comes last.
     jobs = [[Job(run, is_profiled) for is_profiled in (False, True) for run in share] for share in shares]
     halves, failures = workers.prepare_then_measure(jobs, prepare, measure)
-    merged: dict[Run, report.Row] = {}
-    for half in halves:
-        merged.setdefault(Run(*(half[name] for name in Run._fields)), {}).update(half)
-    rows = list(merged.values())
+    rows = report.merged(halves, *Run._fields)
     if options.output:
         report.write(options.output, rows)
     print(report.networks_table(rows), f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", sep="\n\n")

@@ -1,4 +1,4 @@
-"""The timer of the main job and the benchmarks. It returns microseconds per call, as a median."""
+"""The timer of the demo and the benchmarks. It returns microseconds per call, as a median."""
 
 from __future__ import annotations
 
