@@ -16,7 +16,7 @@ struct FillRule {
     kNothing,
     kWhereMask,      // mask[key] != 0
     kUnlessMask,     // mask[key] == 0
-    kAboveThreshold  // key > threshold
+    kAboveThreshold  // key > threshold, for a value of zero
   };
   Kind kind = Kind::kNothing;
   const uint8_t* mask = nullptr;

@@ -77,13 +77,18 @@ struct Line {
       *((mask[i * key_stride] != 0) == wanted ? target + i * target_stride : &discarded) = value;
   }
 
-  void apply_threshold(int64_t threshold, Word value) const {
+  std::pair<int64_t, int64_t> above(int64_t threshold) const {
     const int64_t excess = key - threshold;
     const int64_t begin = key_stride > 0 ? std::clamp<int64_t>(1 - excess, 0, count) : 0;
     const int64_t end = key_stride > 0   ? count
                         : key_stride < 0 ? std::clamp<int64_t>(excess, 0, count)
                         : excess > 0     ? count
                                          : 0;
+    return {begin, end};
+  }
+
+  void apply_threshold(int64_t threshold, Word value) const {
+    const auto [begin, end] = above(threshold);
     copy(0, begin);
     fill(begin, end, value);
     copy(end, count);
@@ -155,17 +160,25 @@ void run_block(const Problem& problem, const Blocks& blocks, const int64_t* inde
   line.source_stride = along.source_stride;
   line.target_stride = along.target_stride;
   line.key_stride = along.rule_stride;
-  for (int64_t i = 0; i < across.extent; ++i) {
-    if (rule.kind == FillRule::Kind::kNothing) {
-      line.copy(0, line.count);
-    } else if (rule.kind == FillRule::Kind::kAboveThreshold) {
-      line.apply_threshold(rule.threshold, value);
-    } else {
-      line.apply_mask(rule, value, problem.may_overlap);
+  const auto for_each_line = [&](auto visit) {
+    for (int64_t i = 0; i < across.extent; ++i) {
+      visit();
+      line.source += across.source_stride;
+      line.target += across.target_stride;
+      line.key += across.rule_stride;
     }
-    line.source += across.source_stride;
-    line.target += across.target_stride;
-    line.key += across.rule_stride;
+  };
+  if (rule.kind == FillRule::Kind::kNothing) {
+    for_each_line([&] { line.copy(0, line.count); });
+  } else if (rule.kind != FillRule::Kind::kAboveThreshold) {
+    for_each_line([&] { line.apply_mask(rule, value, problem.may_overlap); });
+  } else if (line.source == line.target && line.target_stride == 1) {
+    for_each_line([&, threshold = rule.threshold] {
+      const auto [begin, end] = line.above(threshold);
+      if (begin < end) std::memset(line.target + begin, 0, (end - begin) * sizeof(Word));
+    });
+  } else {
+    for_each_line([&] { line.apply_threshold(rule.threshold, value); });
   }
 }
 
