@@ -12,6 +12,7 @@ namespace indexops::resize {
 namespace {
 
 constexpr double kMaxFilledShare = 0.55, kMaxConvertedShare = 0.15;  // half precision is converted one by one
+constexpr int kFewRows = 4;
 // A line is a row, or else a slice, a volume or an image of shorter rows.
 constexpr int64_t kMinLineElements = 64, kMaxJoinedElements = 4096;
 constexpr int64_t kClearedElements = 2048;  // at once
@@ -146,8 +147,10 @@ bool is_sparse(const Problem& problem) {
     if (!map.transposed || map.max_taps() > 1) return false;
     filled *= std::min(1.0, map.sources_per_target() * AxisMap{map.rule, false}.max_taps());
   }
-  return filled <= (copies_bits(problem) || problem.source.element_bytes == 4 ? kMaxFilledShare : kMaxConvertedShare) &&
-         problem.source.type == problem.target.type;
+  // The general kernel is at its slowest on a few single rows, which cannot fill its vectors.
+  const bool has_few_rows = problem.lacks(kHeight) && problem.batch * problem.channels < kFewRows;
+  const bool converts_much = !copies_bits(problem) && problem.source.element_bytes < 4 && !has_few_rows;
+  return filled <= (converts_much ? kMaxConvertedShare : kMaxFilledShare) && problem.source.type == problem.target.type;
 }
 
 void scatter_sparse_cpu(const Problem& problem) {
