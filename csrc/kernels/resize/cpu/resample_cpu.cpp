@@ -86,6 +86,14 @@ class TileResampler {
     return channels_ < kVectorLanes && tile_slabs_ * slab_lines_ * channels_ >= kMinTransposedLanes;
   }
 
+  // Whether a loaded line would only be a copy, whose padding is not needed.
+  bool reads_source_in_place() const {
+    const Operand& source = problem_.source;
+    return source.element_bytes == sizeof(Sum) && channels_ >= kVectorLanes && source.channel_stride == 1 &&
+           source.strides[kWidth] == channels_ && problem_.axes[kDepth].is_identity() &&
+           (rows_grow_ || problem_.axes[kHeight].is_identity());
+  }
+
   int slice_of(int64_t slab) const { return slices_.remainder(slab); }
 
   int64_t offset_of(const Operand& operand, int64_t slab, int z, int y, int x) const {
@@ -127,19 +135,25 @@ class TileResampler {
           ++slab;
         }
       };
+      const Sum* loaded = buffers.loaded;
       for_each_line([&](int i, int64_t slab, int row) {
-        load(buffers.loaded + i * loaded_pitch_, buffers.loaded_transposed, slab, row, source_columns);
+        if (reads_source_in_place()) {
+          loaded = static_cast<const Sum*>(problem_.source.data) +
+                   offset_of(problem_.source, slab, slice_of(slab), row, source_columns.first);
+        } else {
+          load(buffers.loaded + i * loaded_pitch_, buffers.loaded_transposed, slab, row, source_columns);
+        }
       });
       Sum* resampled = buffers.resampled + (rows_grow_ ? first * resampled_pitch_ : 0);
-      if (!rows_grow_ && channels_ % kVectorLanes == 0) {  // whole vectors never spill over the row's end
+      if (!rows_grow_ && channels_ >= kVectorLanes) {  // narrower pixels would spill over the row's end
         Sum* const in_target = row_of_sums(first_slab + first / rows.count, rows.first + first % rows.count, columns);
         if (in_target) {
-          resample(buffers, in_target, source_columns.count, columns);
+          resample(buffers, loaded, in_target, source_columns.count, columns);
           if (averages_) for_each_line([&](int, int64_t slab, int row) { average(in_target, slab, row); });
           continue;
         }
       }
-      resample(buffers, resampled, source_columns.count, columns);
+      resample(buffers, loaded, resampled, source_columns.count, columns);
       if (averages_)
         for_each_line([&](int i, int64_t slab, int row) { average(resampled + i * resampled_pitch_, slab, row); });
       if (rows_grow_) continue;
@@ -195,11 +209,11 @@ class TileResampler {
     });
   }
 
-  void resample(const Buffers& buffers, Sum* resampled, int source_columns, Window columns) const {
+  void resample(const Buffers& buffers, const Sum* loaded, Sum* resampled, int source_columns, Window columns) const {
     cpu::vectorized([&] {
-      if (!transposes()) return resample_pixels(buffers.loaded, resampled, channels_, *width_, columns);
+      if (!transposes()) return resample_pixels(loaded, resampled, channels_, *width_, columns);
       for (int64_t i = 0; i < source_columns * channels_; i += kVectorLanes) {
-        transpose_block(buffers.loaded + i, loaded_pitch_, buffers.loaded_transposed + i * kVectorLanes, kVectorLanes);
+        transpose_block(loaded + i, loaded_pitch_, buffers.loaded_transposed + i * kVectorLanes, kVectorLanes);
       }
       if (channels_ == 1) {  // a constant pixel size removes the innermost loop
         resample_pixels(buffers.loaded_transposed, buffers.resampled_transposed, kVectorLanes, *width_, columns);

@@ -120,25 +120,29 @@ void transpose_block(const Sum* from, int64_t from_pitch, Sum* to, int64_t to_pi
   for (int i = 0; i < kVectorLanes; ++i) vector_at(to + i * to_pitch) = b[i];
 }
 
-// The width taps on a row whose pixels are `pixel_sums` adjacent sums. It reads and writes whole vectors, so both rows
-// need a vector of padding.
+// The width taps on a row whose pixels are `pixel_sums` adjacent sums. It reads and writes whole vectors, so with
+// narrower pixels both rows need a vector of padding.
 template <class Sum, class Real>
 void resample_pixels(const Sum* from, Sum* to, int64_t pixel_sums, const HostTable<Real>& host_table, Window targets) {
   // A copy, which the stores below cannot alias, stays in registers.
   const TapTable<Real> table = host_table.table();
   const int origin = table.windows[targets.first].first;
+  // A pixel's last vector overlaps the one before it.
+  const auto for_each_vector = [last = std::max<int64_t>(pixel_sums - kVectorLanes, 0)](auto visit) {
+    for (int64_t i = 0; i < last + kVectorLanes; i += kVectorLanes) visit(std::min(i, last));
+  };
   for (int target = targets.first; target < targets.end(); ++target, to += pixel_sums) {
     const Window taps = table.windows[target];
     const Real* weights = &table.weight(target, 0);
     const Sum* pixel = from + (taps.first - origin) * pixel_sums;
     if (taps.count == 2) {
       const Sum first = weights[0], second = weights[1];
-      for (int64_t i = 0; i < pixel_sums; i += kVectorLanes) {
+      for_each_vector([&](int64_t i) {
         vector_at(to + i) = first * vector_at(pixel + i) + second * vector_at(pixel + pixel_sums + i);
-      }
+      });
       continue;
     }
-    for (int64_t i = 0; i < pixel_sums; i += kVectorLanes) {
+    for_each_vector([&](int64_t i) {
       Vector<Sum> even{}, odd{};
       int tap = 0;
       for (; tap + 1 < taps.count; tap += 2) {
@@ -147,7 +151,7 @@ void resample_pixels(const Sum* from, Sum* to, int64_t pixel_sums, const HostTab
       }
       if (tap < taps.count) even += Sum(weights[tap]) * vector_at(pixel + tap * pixel_sums + i);
       vector_at(to + i) = even + odd;
-    }
+    });
   }
 }
 
