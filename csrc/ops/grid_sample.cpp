@@ -92,8 +92,8 @@ Tensor grid_sample(const Tensor& input, const Tensor& grid, std::string_view mod
   if (!needs_kernel(output)) return output;
   add_level(geometry, input, grid);
   if (prefers_aten(geometry, input, grid)) {
-    KernelLog::record("aten grid_sample", input.element_size());
     const at::ScalarType dtype = sum_dtype(input);
+    KernelLog::record("aten grid_sample", input.element_size(), c10::elementSize(dtype));
     return aten_sampling::forward(geometry.rank)(input.to(dtype), grid.to(dtype), int(geometry.mode),
                                                  int(geometry.padding), align_corners)
         .to(output.scalar_type());
@@ -116,7 +116,7 @@ GradientPair grid_sample_backward(const Tensor& grad_output, const Tensor& input
   add_level(geometry, input, grid);
   if (const at::ScalarType dtype = sum_dtype(input);
       prefers_aten(geometry, input, grid) && grid.abs().max().item<double>() < kMaxAtenCoordinate) {
-    KernelLog::record("aten grid_sample", input.element_size());
+    KernelLog::record("aten grid_sample", input.element_size(), c10::elementSize(dtype));
     const auto [of_input, of_grid] = aten_sampling::backward(geometry.rank)(
         grad_output.to(dtype), input.to(dtype), grid.to(dtype), int(geometry.mode), int(geometry.padding),
         align_corners, {output_mask[0], true});

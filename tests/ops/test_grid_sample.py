@@ -330,3 +330,8 @@ def test_more_than_2_to_the_32_elements(large_gpu, channels):
     whole, last = (with_gradients(sample, [x[part], grid[part]], grad[part]) for part in (slice(None), slice(-1, None)))
     for actual, expected in zip(whole, last, strict=True):
         assert_near(actual[-1:], expected, tolerance=1e-2)
+
+
+def test_explain_tells_that_half_samples_are_summed_in_float32(device):
+    x, grid = torch.randn(2, 3, 20, 20, device=device).half(), torch.rand(2, 9, 9, 2, device=device).half()
+    assert ops.explain(ops.grid_sample, x, grid, align_corners=False).accumulator == torch.float32

@@ -281,7 +281,7 @@ void scatter_source_gradient(const Params& problem, CudaContext& context) {
   p.shares =
       static_cast<Share*>(context.scratch(shares * (sizeof(Share) + sizeof(float) * p.part_channels * p.tile_pixels)));
   p.share_sums = reinterpret_cast<float*>(p.shares + shares);
-  KernelLog::record("sample_scatter_kernel", p.result.element_bytes(), sizeof(int64_t));
+  KernelLog::record("sample_scatter_kernel", p.result.element_bytes(), sizeof(float));
   with_window<float>(p, [&](auto window) {
     using Window = decltype(window);
     if constexpr (Window::kIsPlain || Window::kIsCubic) {
