@@ -42,7 +42,7 @@ ResizeGeometry check_loss(const Tensor& input, const Tensor& target, const Optio
   return check_scores(kLossName, input, target.sym_sizes().slice(1), mode, align_corners, scale_factors);
 }
 
-c10::SymDimVector stats_shape(const Tensor& target) {
+c10::SymDimVector notes_shape(const Tensor& target) {
   c10::SymDimVector shape(target.sym_sizes());
   shape.push_back(4);
   return shape;
@@ -85,7 +85,7 @@ Tensor allocate_copy(const Tensor& input) {
   return copy;
 }
 
-// The loss, then what its gradient needs: four softmax statistics per pixel, which the schema calls notes, and the
+// The loss, then what its gradient needs: the notes, which are four softmax statistics per pixel, and the
 // divisor of the mean.
 using LossResults = std::tuple<Tensor, Tensor, Tensor>;
 
@@ -101,7 +101,7 @@ LossResults loss_and_copy(const Tensor& copy, const Tensor& input, const Tensor&
                     : reduction == "sum" ? resize_reduce::Reduction::kSum
                                          : resize_reduce::Reduction::kMean;
   const Tensor loss = reals(reduction == "none" ? target.sym_sizes() : SymIntArrayRef()),
-               notes = reals(stats_shape(target)), divisor = reals({});
+               notes = reals(notes_shape(target)), divisor = reals({});
   if (needs_kernel(notes)) {
     resize_reduce::Scores scores = describe_scores(input, geometry);
     if (copy.defined()) scores.copy = resize_operand(copy, copy.mutable_data_ptr());
@@ -145,7 +145,7 @@ Tensor loss_backward(const Tensor& grad_output, const Tensor& input, const Tenso
   };
   check_reals("grad_output", grad_output, reduction == "none" ? target.sym_sizes() : SymIntArrayRef());
   check_reals("notes", notes.scalar_type() == bits_dtype(input) ? notes.view(sum_dtype(input)) : notes,
-              stats_shape(target));
+              notes_shape(target));
   check_reals("divisor", divisor, {});
   Tensor grad_input = allocate(input.sym_sizes(), input.scalar_type(), input.device(),
                                looks_channels_last(input) ? Layout::kChannelsLast : Layout::kRowMajor);
