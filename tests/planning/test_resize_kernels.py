@@ -59,7 +59,7 @@ def test_each_copy_kernel_is_reached(cuda):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_forced_kernel_is_right_on_all_that_it_supports(cuda, kernel, seed):
     rng, taken = random.Random(f"{kernel} {seed}"), 0
-    while taken < CALLS_PER_SEED // 2:
+    for _ in range(1000 * CALLS_PER_SEED):
         shape, arguments = random_call(rng)
         if kernel == "signal":  # of all short axes, only those of inter-area have its coordinates
             shape, arguments = [*shape[:2], shape[-1]], {"size": rng.randint(1, 3000), "mode": "inter-area"}
@@ -72,11 +72,13 @@ def test_a_forced_kernel_is_right_on_all_that_it_supports(cuda, kernel, seed):
                 continue
             poison_next_result(grad.numel(), grad.dtype, cuda)
             actual = resize(x), gradient_of(resize, x, grad)
-        taken += 1
         exact = partial(reference.interpolate, **arguments, like=x)
         context = f"{shape} {x.stride()} {x.dtype} {arguments}"
         assert_near(actual[0], exact(x), context)
         assert_near(actual[1], gradient_of(exact, x.double(), grad.double()), f"gradient of {context}")
+        if (taken := taken + 1) == CALLS_PER_SEED // 2:
+            break
+    assert taken == CALLS_PER_SEED // 2
 
 
 @pytest.mark.parametrize(("dtype", "integers"), [(torch.float16, torch.int16), (torch.float32, torch.int32)], ids=str)

@@ -136,9 +136,10 @@ def test_cuda_copies_where_a_scale_keeps_the_size_except_with_antialias(mode):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_transposes_fit_cover_and_exist(seed):
     rng, planned = random.Random(seed), 0
-    while planned < 2 * CALLS_PER_SEED:
+    for _ in range(100 * CALLS_PER_SEED):
         shape = [rng.choice([1, 50]), *random_shape(rng, min_rank=2, empty=False)]
         x = meta_tensor(rng, shape, rng.choice([torch.uint8, *FLOATS, torch.complex128]))
         for step in planning.transpose_steps(x, multiprocessors=rng.choice(MULTIPROCESSORS)):
             assert_sound(step, f"{shape} {x.stride()} {x.dtype}")
             planned += 1
+    assert planned >= CALLS_PER_SEED
