@@ -12,7 +12,6 @@ namespace indexops::resize {
 namespace {
 
 constexpr int kMinRowWords = 16, kMaxJoinedRows = 512;
-constexpr int kLongPixelBytes = 128;  // which repay a call of memcpy
 
 std::vector<int64_t> offsets_along(const AxisRule rule, int64_t stride) {
   std::vector<int64_t> offsets(rule.output_size);
@@ -28,9 +27,14 @@ void gather_row(const char* source, Word* target, const std::vector<int64_t>& co
     for (const int64_t offset : column_offsets) std::memcpy(target++, source + offset, sizeof(Word));
     return;
   }
-  if (word_stride == sizeof(Word) && words * sizeof(Word) >= kLongPixelBytes) {
-    for (size_t x = 0; x < column_offsets.size(); ++x)
-      std::memcpy(target + x * words, source + column_offsets[x], words * sizeof(Word));
+  if (const int64_t bytes = words * sizeof(Word); word_stride == sizeof(Word) && bytes >= kPackBytes) {
+    char* to = reinterpret_cast<char*>(target);
+    for (const int64_t offset : column_offsets) {
+      for (int64_t done = 0; done < bytes - kPackBytes; done += kPackBytes)
+        std::memcpy(to + done, source + offset + done, kPackBytes);
+      to += bytes;
+      std::memcpy(to - kPackBytes, source + offset + bytes - kPackBytes, kPackBytes);  // overlaps the pack before
+    }
     return;
   }
   for (const int64_t offset : column_offsets) {
