@@ -34,6 +34,8 @@ Filter filter_of(const char* op, std::string_view name, size_t rank) {
 
 bool at_least(const SymInt& size, int64_t minimum) { return size.sym_ge(minimum).expect_true(__FILE__, __LINE__); }
 
+bool is_small_image(SymIntArrayRef size) { return size.size() == 2 && size[0] + size[1] <= kMaxSmallImageSides; }
+
 bool is_dense_channels_last(const Tensor& tensor) {
   return tensor.dim() >= 4 &&
          tensor.is_contiguous(tensor.dim() == 4 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::ChannelsLast3d);
@@ -104,7 +106,7 @@ ResizeGeometry::ResizeGeometry(const char* op, const Tensor& tensor, SymIntArray
 bool ResizeGeometry::takes_generic_nearest_kernel() const {
   if (!tensor_.is_cpu() || !is_nearest()) return false;
   if (input_size_.size() == 1) return true;
-  if (input_size_.size() == 2 && output_size_[0] + output_size_[1] <= kMaxSmallImageSides) return false;
+  if (is_small_image(output_size_)) return false;
   const bool is_channels_last =
       variant_ == Variant::kDefault ? is_dense_channels_last(tensor_) : variant_ == Variant::kChannelsLast;
   return !is_channels_last || tensor_.size(1) < kMinChannelsLastChannels;
@@ -156,6 +158,7 @@ AxisRules ResizeGeometry::rules(at::ScalarType dtype) const {
 
 bool nearest_depends_on_layout(const Tensor& input, SymIntArrayRef output_size, std::string_view mode,
                                ScaleFactors scale_factors) {
+  if (is_small_image(output_size) || input.sym_size(1) < kMinChannelsLastChannels) return false;
   const auto rules = [&](std::string_view name) {
     return ResizeGeometry("interpolate", input, spatial_size_of(input), output_size, name, false, scale_factors, false)
         .rules(input.scalar_type());
