@@ -63,7 +63,8 @@ Tensor deliver(const Tensor& out, const Tensor& source, c10::function_ref<Tensor
 bool is_quicker_in_pytorch(Mode mode, const Tensor& input, SymIntArrayRef symbolic_size) {
   constexpr int64_t kMinElements = 1 << 14, kFewRows = 16, kTinyPlane = 16, kManyChannels = 8;
   const at::IntArrayRef size = c10::asIntArrayRefUnchecked(symbolic_size);
-  if (!input.is_cpu() || !input.is_floating_point() || mode.antialias || input.numel() < kMinElements ||
+  if (!input.is_cpu() || !input.is_floating_point() || mode.antialias ||
+      std::max(input.numel(), size.back()) < kMinElements ||
       *std::max_element(size.begin(), size.end()) > kMaxFloatAxisSize ||
       *std::max_element(input.sizes().begin() + 2, input.sizes().end()) > kMaxFloatAxisSize)
     return false;
