@@ -50,6 +50,9 @@ void check_broadcasts_to(const char* op, SymIntArrayRef broadcast, const Tensor&
                  tensor.sym_sizes(), ", got ", mask.sym_sizes());
 }
 
+// A backward pass cannot decline a gradient whose layout its forward pass never saw.
+Tensor with_few_axes(const Tensor& gradient) { return gradient.dim() > kMaxRank ? gradient.contiguous() : gradient; }
+
 // `kept` supplies the elements that are not selected, or else they are zero.
 void expand(const char* op, const Tensor& output, const Tensor& kept, const Tensor& mask, Tensor source) {
   if (!needs_kernel(output)) return;
@@ -171,7 +174,7 @@ Tensor masked_select_backward(const Tensor& grad_output, const Tensor& mask, Sym
   check_sizes(kName, sizes);
   Tensor output = allocate(sizes, grad_output.scalar_type(), grad_output.device());
   check_broadcasts_to(kName, selected_shape(kName, output, mask), output, mask);
-  expand(kName, output, {}, mask, grad_output);
+  expand(kName, output, {}, mask, with_few_axes(grad_output));
   return output;
 }
 
@@ -183,7 +186,8 @@ Tensor masked_scatter_backward(const Tensor& grad_output, const Tensor& mask, Sy
   Tensor output = allocate(sizes, grad_output.scalar_type(), grad_output.device());
   if (!needs_kernel(output)) return output;
   const Selection selection = broadcast_selection(mask, shape);
-  selection.move(kName, selection.describe(Kind::kGather, grad_output, output, output.sizes()));
+  const Tensor spread = with_few_axes(grad_output);
+  selection.move(kName, selection.describe(Kind::kGather, spread, output, output.sizes()));
   return output;
 }
 

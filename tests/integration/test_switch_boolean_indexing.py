@@ -218,3 +218,12 @@ def test_a_compiled_program_gives_the_same(device, fresh_compiler):
         for fullgraph in (False, True):
             actual = torch.compile(loss, fullgraph=fullgraph)(x, mask, rows)
             torch.testing.assert_close(torch.autograd.grad(actual, [x, rows]), expected)
+
+
+def test_a_gradient_may_have_more_axes_than_the_kernels(device):
+    x = torch.randn([2] * 18, device=device, requires_grad=True)
+    mask = torch.tensor([True, True], device=device)
+    grad = torch.randn_like(x).permute(*range(17, -1, -1))
+    with ops.enabled():
+        for y in (x[mask], torch.zeros_like(x).masked_scatter(mask, x)):
+            assert torch.equal(torch.autograd.grad(y, x, grad)[0], grad)
