@@ -61,10 +61,10 @@ Tensor deliver(const Tensor& out, const Tensor& source, c10::function_ref<Tensor
 
 // Of a forward pass whose result would be the same. On longer axes our coordinates are the more exact ones.
 bool is_quicker_in_pytorch(Mode mode, const Tensor& input, SymIntArrayRef symbolic_size) {
-  constexpr int64_t kMinElements = 1 << 14, kFewRows = 16, kTinyPlane = 16, kManyChannels = 8;
+  constexpr int64_t kMinElements = 1 << 14, kLongSignal = 1 << 11, kFewRows = 16, kTinyPlane = 16, kManyChannels = 8;
   const at::IntArrayRef size = c10::asIntArrayRefUnchecked(symbolic_size);
   if (!input.is_cpu() || !input.is_floating_point() || mode.antialias ||
-      std::max(input.numel(), size.back()) < kMinElements ||
+      (input.numel() < kMinElements && size.back() < kLongSignal) ||
       *std::max_element(size.begin(), size.end()) > kMaxFloatAxisSize ||
       *std::max_element(input.sizes().begin() + 2, input.sizes().end()) > kMaxFloatAxisSize)
     return false;

@@ -12,6 +12,7 @@ namespace indexops::resize {
 namespace {
 
 constexpr int kMinRowWords = 16, kMaxJoinedRows = 512;
+constexpr int kLongPixelBytes = 512;  // which repay a call of memcpy
 
 std::vector<int64_t> offsets_along(const AxisRule rule, int64_t stride) {
   std::vector<int64_t> offsets(rule.output_size);
@@ -30,6 +31,10 @@ void gather_row(const char* source, Word* target, const std::vector<int64_t>& co
   if (const int64_t bytes = words * sizeof(Word); word_stride == sizeof(Word) && bytes >= kPackBytes) {
     char* to = reinterpret_cast<char*>(target);
     for (const int64_t offset : column_offsets) {
+      if (bytes >= kLongPixelBytes) {
+        std::memcpy(std::exchange(to, to + bytes), source + offset, bytes);
+        continue;
+      }
       for (int64_t done = 0; done < bytes - kPackBytes; done += kPackBytes)
         std::memcpy(to + done, source + offset + done, kPackBytes);
       to += bytes;
