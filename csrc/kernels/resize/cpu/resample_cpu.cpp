@@ -10,11 +10,11 @@
 namespace indexops::resize {
 namespace {
 
-constexpr int kRowSums = 4096;  // per line of a tile, so that a few lines stay in the L1 cache
+constexpr int kRowSums = 8192;  // per line of a tile, so that the lines in use stay in the L2 cache
 constexpr int kMinTileColumns = 8, kMaxTileLines = 64, kMaxTileRows = 256;
 constexpr int kMinRowsPerHalo = 4;      // loaded per window height, so that little is loaded twice
 constexpr int kMinTransposedLanes = 4;  // with fewer filled, transposing costs more than it saves
-constexpr int kTileSums = 48 * 1024;    // so that a tile stays in the L2 cache
+constexpr int kTileSums = 128 * 1024;   // more would leave a small call too few tiles for its threads
 constexpr int kPrefetchBytes = 2048;
 constexpr int kMaxFloatSumTaps = 1024;  // longer float sums drift
 
@@ -49,6 +49,8 @@ class TileResampler {
     tile_slabs_ = std::clamp<int64_t>(lines / slab_lines_, 1, slabs_);
     column_tiles_ = ceil_div(width.target_size(), tile_columns_);
     row_tiles_ = ceil_div(height.target_size(), tile_rows_);
+    const int group = transposes() ? kVectorLanes : 1;
+    for (kept_lines_ = group; rows_grow_ && kept_lines_ < height.max_taps() - 1 + group;) kept_lines_ *= 2;
   }
 
   void run() const {
@@ -68,10 +70,9 @@ class TileResampler {
     Sum *loaded, *loaded_transposed, *resampled_transposed, *combined, *divisors, *resampled;
 
     explicit Buffers(const TileResampler& resampler) {
-      const int64_t lines = resampler.rows_grow_ ? resampler.tile_slabs_ * resampler.slab_lines_ : 1;
       const int64_t group = resampler.transposes() ? kVectorLanes : 1;
       const int64_t loaded_sums = group * resampler.loaded_pitch_, pitch = resampler.resampled_pitch_;
-      memory.resize(2 * loaded_sums + (group + 2 + round_up(lines, group)) * pitch);
+      memory.resize(2 * loaded_sums + (group + 2 + resampler.kept_lines_) * pitch);
       KernelLog::record_workspace(memory.size() * sizeof(Sum));
       loaded = memory.data();
       loaded_transposed = loaded + loaded_sums;
@@ -124,6 +125,30 @@ class TileResampler {
       });
     };
 
+    const auto kept_line = [&](int line) { return buffers.resampled + (line & (kept_lines_ - 1)) * resampled_pitch_; };
+    // Makes each target row as soon as its lines are there, so that a ring of a few is enough.
+    auto combine_rows_within = [&, slab = 0, row = rows.first](int lines) mutable {
+      for (; slab < slabs; ++slab, row = rows.first) {
+        for (; row < rows.end(); ++row) {
+          const Window taps = height_->window(row);
+          const int line = slab * loaded_rows.count + taps.first - loaded_rows.first;
+          if (line + taps.count > lines) return;
+          const RowShape shape(1, columns.count * channels_, 0, 1);
+          Sum* const in_target = row_of_sums(first_slab + slab, row, columns);
+          Sum* const sums = in_target ? in_target : buffers.combined;
+          if (taps.count == 0) std::fill_n(sums, shape.channels, Sum(0));
+          cpu::vectorized([&] {
+            for (int tap = 0; tap < taps.count; tap += 2) {
+              const Sum* pair = kept_line(line + tap);
+              add_rows(sums, tap == 0, pair, kept_line(line + tap + 1) - pair, shape, height_->weights(row) + tap,
+                       std::min(2, taps.count - tap), Sum(1));
+            }
+          });
+          if (!in_target) store(sums, first_slab + slab, row, columns);
+        }
+      }
+    };
+
     const int lines = slabs * loaded_rows.count, group = transposes() ? kVectorLanes : 1;
     for (int first = 0; first < lines; first += group) {
       const auto for_each_line = [&](auto visit) {
@@ -144,7 +169,7 @@ class TileResampler {
           load(buffers.loaded + i * loaded_pitch_, buffers.loaded_transposed, slab, row, source_columns);
         }
       });
-      Sum* resampled = buffers.resampled + (rows_grow_ ? first * resampled_pitch_ : 0);
+      Sum* resampled = kept_line(first);
       if (!rows_grow_ && channels_ >= kVectorLanes) {  // narrower pixels would spill over the row's end
         Sum* const in_target = row_of_sums(first_slab + first / rows.count, rows.first + first % rows.count, columns);
         if (in_target) {
@@ -156,24 +181,13 @@ class TileResampler {
       resample(buffers, loaded, resampled, source_columns.count, columns);
       if (averages_)
         for_each_line([&](int i, int64_t slab, int row) { average(resampled + i * resampled_pitch_, slab, row); });
-      if (rows_grow_) continue;
+      if (rows_grow_) {
+        combine_rows_within(first + group);
+        continue;
+      }
       for_each_line([&](int i, int64_t slab, int row) { store(resampled + i * resampled_pitch_, slab, row, columns); });
     }
-    for (int slab = 0; rows_grow_ && slab < slabs; ++slab) {
-      for (int row = rows.first; row < rows.end(); ++row) {
-        const Window taps = height_->window(row);
-        const int line = slab * loaded_rows.count + taps.first - loaded_rows.first;
-        const RowShape shape(1, columns.count * channels_, 0, 1);
-        Sum* const in_target = row_of_sums(first_slab + slab, row, columns);
-        Sum* const sums = in_target ? in_target : buffers.combined;
-        if (taps.count == 0) std::fill_n(sums, shape.channels, Sum(0));
-        cpu::vectorized([&] {
-          add_rows(sums, true, buffers.resampled + line * resampled_pitch_, resampled_pitch_, shape,
-                   height_->weights(row), taps.count, Sum(1));
-        });
-        if (!in_target) store(sums, first_slab + slab, row, columns);
-      }
-    }
+    if (rows_grow_) combine_rows_within(lines);  // for a tile without any source
   }
 
   // Sums the depth taps of one line, and its height taps unless rows grow. `spare` has room for a line.
@@ -260,7 +274,7 @@ class TileResampler {
   bool rows_grow_, averages_;
   Divisor<int64_t> planes_, slices_;
   int64_t channels_, slabs_, tile_slabs_, loaded_pitch_, resampled_pitch_;
-  int tile_rows_, tile_columns_, slab_lines_, row_tiles_, column_tiles_;
+  int tile_rows_, tile_columns_, slab_lines_, kept_lines_, row_tiles_, column_tiles_;
 };
 
 }  // namespace
