@@ -142,4 +142,4 @@ def test_transposes_fit_cover_and_exist(seed):
         for step in planning.transpose_steps(x, multiprocessors=rng.choice(MULTIPROCESSORS)):
             assert_sound(step, f"{shape} {x.stride()} {x.dtype}")
             planned += 1
-    assert planned >= CALLS_PER_SEED
+    assert planned >= 2 * CALLS_PER_SEED
